@@ -1,0 +1,1 @@
+"""From a formula and raw rows to blocks of numbers."""

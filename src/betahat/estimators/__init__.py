@@ -1,0 +1,1 @@
+"""Estimators: each turns a prepared problem into an `Estimate`."""

@@ -1,0 +1,1 @@
+"""Arrays only: cross-products, extended precision, rank, distributions, threads, kernels."""

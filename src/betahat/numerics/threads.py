@@ -1,0 +1,99 @@
+"""Running pieces of work on threads, with results that do not depend on how many there are."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from betahat.errors import OptionError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_local = threading.local()
+
+
+def thread_count() -> int:
+    """The threads that one call may use: BETAHAT_THREADS, or the cores that this process has."""
+    if getattr(_local, "inside", False):
+        return 1
+    setting = os.environ.get("BETAHAT_THREADS")
+    if setting:
+        if not setting.isdecimal() or int(setting) < 1:
+            raise OptionError(f"BETAHAT_THREADS is {setting!r}. Set it to a whole number from 1.")
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def map_ordered(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on threads. Results come in order, and only a few items are taken ahead of them.
+
+    The pool lives for one call, since a global one hangs after `fork`. Inside `work`, a further
+    call runs on the same thread.
+    """
+    count = 1 if isinstance(items, list | tuple | range) and len(items) < 2 else thread_count()
+    if count == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(count, "betahat", setattr, (_local, "inside", True))
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class _BlasLimit:
+    """One process-wide limit that is counted, because overlapping limits leave BLAS stuck."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limiter: Any = None
+
+    def forked(self) -> None:
+        """The threads that held the limit do not exist in a child."""
+        if self.holders:
+            self.limiter.restore_original_limits()
+        self.lock, self.holders = threading.Lock(), 0
+
+
+_limit = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_limit.forked)
+
+
+@functools.cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, while our own threads each call it."""
+    with _limit.lock:
+        if not _limit.holders:
+            _limit.limiter = _controller().limit(limits=1)
+        _limit.holders += 1
+    try:
+        yield
+    finally:
+        with _limit.lock:
+            _limit.holders -= 1
+            if not _limit.holders:
+                _limit.limiter.restore_original_limits()

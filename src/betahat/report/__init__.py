@@ -1,0 +1,1 @@
+"""Summaries, tables, plots and the explained report, made from plain values."""

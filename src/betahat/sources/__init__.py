@@ -1,0 +1,1 @@
+"""Where rows come from. The only code that knows a back end."""
