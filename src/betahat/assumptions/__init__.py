@@ -1,0 +1,1 @@
+"""Which assumptions buy which results, and what a fit's data say about each assumption."""
