@@ -1,0 +1,179 @@
+"""Least squares on the dummies and slopes of the absorbed effects, from sums by level."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.absorb.effects import EPS, Effect, level_sums, reciprocal, split
+from betahat.absorb.links import components, is_nested
+from betahat.absorb.tabulated import Tabulated
+from betahat.numerics.arrays import Codes, Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Solution:
+    """The effects' fit to m columns Z: net of them, Z is Z - sum_p values_p * tables[p][codes_p]."""
+
+    tables: tuple[Floats, ...]  # one (size, m) table for each of `Absorber.parts`
+    error: Floats  # (m,) bounds the weighted norm of the error in each netted column
+    floor: Floats  # (m,) the part of `error` that no refinement removes: the tables' last digits
+
+
+class Absorber:
+    """The absorbed effects of one sample, ready to be fitted to any columns.
+
+    The effect with the most parameters is eliminated exactly. What is left, the reduced system,
+    is set up on first use, and is not pickled.
+    """
+
+    def __init__(self, effects: Sequence[Effect], weights: Floats | None = None) -> None:
+        self.effects, self.weights = tuple(effects), weights
+        self.nobs = len(effects[0].codes)
+        by_effect = [split(effect, weights) for effect in effects]
+        self.basis = [part for parts in by_effect for part in parts]
+        self.parts = [(e, part.values) for e, parts in enumerate(by_effect) for part in parts]
+        self.links = {
+            (a, b): components(effects[a], effects[b])
+            for a, b in itertools.combinations(range(len(effects)), 2)
+        }
+        self.largest = max(range(len(effects)), key=lambda e: effects[e].size * len(by_effect[e]))
+        spanned = self._spanned()
+        self._first = [p for p, (e, _) in enumerate(self.parts) if e == self.largest]
+        self._rest = [
+            p
+            for p, (e, values) in enumerate(self.parts)
+            if e != self.largest and (values is not None or e not in spanned)
+        ]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_reduced"}
+
+    @property
+    def rank(self) -> int:
+        """The parameters that the effects add to K: the dummies' rank, and one for each slope."""
+        return self._dummy_rank(range(len(self.effects))) + self._slope_count()
+
+    def rank_outside(self, clusters: Sequence[tuple[Codes, int]]) -> int:
+        """The same for CR1: effects nested in a cluster variable count as one constant at most."""
+        outside = [
+            e
+            for e, effect in enumerate(self.effects)
+            if not any(
+                size <= effect.size and is_nested(effect.codes, effect.size, codes)
+                for codes, size in clusters
+            )
+        ]
+        return max(self._dummy_rank(outside), 1) + self._slope_count()
+
+    def solve(
+        self, sums: Sequence[Floats], norms: Floats, start: Solution | None = None
+    ) -> Solution:
+        """Fit the effects to m columns Z, given `sums[p]` = D_p' W Z, (size, m), for each part.
+
+        `norms` (m,) are the columns' weighted root sums of squares; the error aimed at is relative
+        to them. To refine a solution, pass it as `start`, with the sums and norms of the columns
+        net of it.
+        """
+        sums = [np.ascontiguousarray(table, dtype=np.float64) for table in sums]
+        first = [sums[p] for p in self._first]
+        found: dict[int, Floats] = {}
+        error = 4 * EPS * np.sqrt(self.nobs) * norms  # from adding up the sums
+        if self._rest:
+            right = np.concatenate([sums[p] for p in self._rest]) - self._reduced.reduce(first)
+            solved, unsolved = self._reduced.solve(right, norms)
+            error += unsolved + self._amplified(solved, right)
+            ends = np.cumsum([self.basis[p].size for p in self._rest])
+            found.update(zip(self._rest, np.split(solved, ends[:-1])))
+            found.update(zip(self._first, self._reduced.substitute(first, solved)))
+        else:
+            for p in self._first:
+                found[p] = sums[p] * reciprocal(self.basis[p].squares)[:, None]
+        tables = [found[p] if p in found else np.zeros_like(sums[p]) for p in range(len(sums))]
+        # No table is larger than the column and the other tables together.
+        size = norms + 2 * sum(_norms(tables[p], self.basis[p].squares) for p in self._rest)
+        floor = 2 * EPS * size
+        if start is not None:
+            floor += start.floor
+            for table, before in zip(tables, start.tables):
+                table += before
+        return Solution(tuple(map(np.ascontiguousarray, tables)), error + floor, floor)
+
+    def sums(self, columns: Floats) -> list[Floats]:
+        """D_p' W Z for each part, for columns Z (n, m) that are in memory."""
+        return [
+            np.column_stack(
+                [level_sums(part.codes, part.size, self.weights, part.values, z) for z in columns.T]
+            )
+            for part in self.basis
+        ]
+
+    def norms(self, columns: Floats) -> Floats:
+        """The weighted root sums of squares of columns (n, m) that are in memory."""
+        return _norms(columns, self.weights)
+
+    def fitted(self, tables: Sequence[Floats]) -> Floats:
+        """D times the coefficients `tables`: (n, m)."""
+        total = np.zeros((self.nobs, tables[0].shape[1]))
+        for part, table in zip(self.basis, tables):
+            rows = table.take(part.codes, axis=0)
+            total += rows if part.values is None else rows * part.values[:, None]
+        return total
+
+    def project(self, columns: Floats) -> Floats:
+        """D (D'WD)^+ D'W Z, the effects' fit to columns Z (n, m) that are in memory."""
+        return self.fitted(self.solve(self.sums(columns), self.norms(columns)).tables)
+
+    def leverage(self) -> Floats:
+        """The diagonal of D (D'WD)^+ D'W, (n,): each row's leverage under the effects alone."""
+        total = self._reduced.leverage() if self._rest else np.zeros(self.nobs)
+        for part in (self.basis[p] for p in self._first):
+            inverse = reciprocal(part.squares)[part.codes]
+            total += inverse if part.values is None else inverse * part.values**2
+        if self.weights is not None:
+            total *= self.weights
+        return np.minimum(total, 1.0, out=total)
+
+    @cached_property
+    def _reduced(self) -> Tabulated:
+        first, rest = ([self.basis[p] for p in parts] for parts in (self._first, self._rest))
+        return Tabulated(first, rest, self.weights)
+
+    def _spanned(self) -> set[int]:
+        """Effects whose dummies are sums of another effect's, as industries' are of firms'."""
+        spanned: set[int] = set()
+        for (a, b), link in self.links.items():
+            for coarse, fine in ((b, a), (a, b)):
+                covered = link.count == self.effects[coarse].size
+                if covered and coarse != self.largest and fine not in spanned:
+                    spanned.add(coarse)
+        return spanned
+
+    def _amplified(self, solved: Floats, right: Floats) -> Floats:
+        """Rounding in the reduced system, which thin links amplify.
+
+        A relative change of eps in the system moves the fit by eps |x| / sqrt(lambda), and the
+        Rayleigh quotient of the solution x tells the lambda that matters to it.
+        """
+        size = _norms(solved, np.concatenate([self.basis[p].squares for p in self._rest]))
+        explained = np.sqrt(np.abs(np.einsum("ij,ij->j", solved, right)))
+        return 16 * EPS * size * np.maximum(1.0, size * reciprocal(explained))
+
+    def _dummy_rank(self, chosen: Sequence[int]) -> int:
+        return sum(
+            self.effects[b].size - max((self.links[a, b].count for a in chosen[:i]), default=0)
+            for i, b in enumerate(chosen)
+        )
+
+    def _slope_count(self) -> int:
+        return sum(effect.size * len(effect.slopes) for effect in self.effects)
+
+
+def _norms(columns: Floats, weights: Floats | None) -> Floats:
+    weighted = columns if weights is None else columns * weights[:, None]
+    return np.sqrt(np.einsum("ij,ij->j", weighted, columns))
