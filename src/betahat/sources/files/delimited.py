@@ -1,0 +1,288 @@
+"""CSV, TSV and other delimited text.
+
+Arrow parses each stretch of lines, straight to numbers where it can. A stretch that it cannot take
+as it stands goes through the `csv` module, which is slower but knows the line of every row.
+"""
+
+from __future__ import annotations
+
+import csv
+import functools
+import io
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from betahat.errors import DataError
+from betahat.sources.files import lines
+from betahat.sources.files.base import Piece
+from betahat.sources.files.cells import Rows, Rule, is_blank
+from betahat.sources.files.header import SEARCHED_ROWS, column_names, header_line
+from betahat.sources.files.lines import Stretch
+from betahat.sources.files.missing import spellings
+from betahat.sources.files.numbers import look_like_numbers
+from betahat.sources.files.options import File, option
+from betahat.sources.files.totals import LAST_ROWS, labelled_positions
+from betahat.sources.files.written import SAMPLE_ROWS, WrittenReader
+
+# The rarer a character is inside a column's name, the sooner it is taken as the separator.
+_SEPARATORS = "\t;|, "
+_SAMPLE_BYTES = 1 << 18
+
+
+class DelimitedReader(WrittenReader):
+    """A text file of separated cells, which may be compressed or on standard input."""
+
+    def __init__(self, file: File, wanted: Collection[str]) -> None:
+        super().__init__(file)
+        with self.stored.guard():
+            self.encoding = lines.encoding_of(self.stored)
+            with closing(self._stretches()) as stretches:  # type: ignore[type-var]
+                data = next(stretches).data
+            self._read_top(data, wanted)
+
+    def _stretches(self) -> Iterator[Stretch]:
+        return lines.stretches(self.stored, self.encoding)
+
+    def _read_top(self, data: bytes, wanted: Collection[str]) -> None:
+        file = self.file
+        raw = list(islice(_physical_lines(data), (file.header or SEARCHED_ROWS) + SAMPLE_ROWS))
+        top = [line.encode("utf-8", "surrogateescape").decode(errors="replace") for line in raw]
+        if not any(line.strip() for line in top):
+            raise DataError(f"{file.name} is empty.")
+        if top[0].lstrip().startswith(("<!", "<?xml", "<html", '{"', "[{", "{\n", "[\n")):
+            raise DataError(f"{file.name} holds HTML, XML or JSON, not a table. Save it as CSV.")
+        at = file.header - 1 if file.header else header_line(top[:SEARCHED_ROWS], wanted)
+        if at >= len(top) or not top[at].strip():
+            raise DataError(f"{file.name} has no column names on line {at + 1}. Correct header=.")
+        top[at] = top[at].removeprefix("# ")
+        self.sep = file.sep or _separator(top[at])
+        self.point_is_plain = self.sep not in ";\t"
+        reader = self._csv(iter(top[at:]))
+        header = column_names(next(reader), wanted)
+        self.header_lines = at + reader.line_num
+        self.header_bytes = len(
+            "".join(raw[: self.header_lines]).encode("utf-8", "surrogateescape")
+        )
+        sample: list[list[str]] = []
+        with suppress(csv.Error):  # reported, with its line, when the rows are read
+            for row in reader:
+                if any(map(str.strip, row)):
+                    sample.append(row)
+        if _has_row_names(header, sample, top[self.header_lines :]):
+            header.insert(0, "")
+        self.width = max(at + 1 for at, name in enumerate(["?", *header[1:]]) if name)
+        # A separator at the end of every line makes one more column, with no name and no values.
+        header += (
+            [""] * (len(sample[0]) == len(header) + 1 and not sample[0][-1].strip())
+            if sample
+            else []
+        )
+        self._start(header, sample)
+
+    def _csv(self, text: Iterator[str], strict: bool = False) -> csv.Reader:  # type: ignore[name-defined]
+        if self.sep == " ":  # columns lined up with spaces
+            text = (line.strip() + "\n" for line in text)
+        return csv.reader(text, delimiter=self.sep, skipinitialspace=True, strict=strict)
+
+    def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
+        rules = self._rules(columns, identifiers)
+        for stretch in self._stretches():
+            yield functools.partial(self._piece, stretch, rules)
+
+    def _later_cells(self, position: int) -> Iterator[pa.Array]:
+        for stretch in self._stretches():
+            rows = self._rows(stretch, dict.fromkeys({*self.watched, position}, pa.string()), ".")
+            yield self._observations(rows, self.watched, stretch.last).columns[position]
+
+    def _piece(self, stretch: Stretch, rules: dict[str, Rule]) -> pa.Table:
+        marks = [rule.mark for rule in rules.values() if rule.mark]
+        mark = marks[0] if marks else "."
+        types = dict.fromkeys(self.watched, pa.string())
+        for name, rule in rules.items():
+            types[self._position(name)] = _direct_type(rule, mark)
+        watched = self.watched
+        if stretch.last:
+            tail = self._body(stretch)[-_SAMPLE_BYTES:].tobytes().decode(errors="replace")
+            filled = [line for line in tail.splitlines() if line.strip(f" {self.sep}")]
+            with suppress(csv.Error):
+                labelled = labelled_positions(self._csv(iter(filled[-LAST_ROWS:])))
+                labelled &= set(range(len(self.header)))
+                types |= dict.fromkeys(labelled, pa.string())
+                watched = watched | labelled
+        rows = self._rows(stretch, types, mark)
+        return self._table(self._observations(rows, watched, stretch.last), rules)
+
+    def _body(self, stretch: Stretch) -> memoryview:
+        return memoryview(stretch.data)[0 if stretch.index else self.header_bytes :]
+
+    def _rows(self, stretch: Stretch, types: dict[int, pa.DataType], mark: str) -> Rows:
+        """The stretch's rows that are not blank, typed as `types` hopes or else as text."""
+        floats = {at: pa.float64() if kind == pa.int64() else kind for at, kind in types.items()}
+        attempts = [types, dict.fromkeys(types, pa.string())]
+        if floats != types and self.point_is_plain:
+            attempts.insert(1, floats)
+        columns = None
+        for attempt in attempts:
+            with suppress(pa.ArrowInvalid):
+                columns = self._by_arrow(stretch, attempt, mark)
+                break
+        if columns is None:
+            columns = self._by_line(stretch, list(types))
+
+        def line(row: int) -> int:
+            return next(islice(self._records(stretch), row, None))[0] + self._lines_before(stretch)
+
+        return Rows(columns, line, self._place)
+
+    def _by_arrow(
+        self, stretch: Stretch, types: dict[int, pa.DataType], mark: str
+    ) -> dict[int, pa.Array] | None:
+        """Columns as Arrow parses them, or None where its reading might not be the right one."""
+        body = self._body(stretch)
+        quoted = b'"' in stretch.data
+        if self.sep == " " or (quoted and f'{self.sep} "'.encode() in stretch.data):
+            return None
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(body)),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=len(body) + 1,
+                column_names=list(map(str, range(len(self.header)))),
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.sep, quote_char='"' if quoted else False),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(at): kind for at, kind in types.items()},
+                include_columns=list(map(str, types)),
+                null_values=spellings(self.file, text=False),
+                decimal_point=mark,
+            ),
+        )
+        if quoted:
+            # A quote that is never closed swallows the lines after it without a complaint.
+            ended = body[-1:] == b"\n"
+            if lines.count(body, b"\n") + (not ended) != table.num_rows:
+                return None
+            if stretch.last and stretch.data.count(b'"', stretch.data.rfind(b"\n", 0, -1) + 1) % 2:
+                return None
+        columns = {at: table[str(at)].combine_chunks() for at in types}
+        return None if self._has_blank_row(stretch, columns) else columns
+
+    def _has_blank_row(self, stretch: Stretch, columns: dict[int, pa.Array]) -> bool:
+        """Whether a line holds separators only. It is no observation with missing values."""
+        if any(not pa.types.is_string(c.type) and not c.null_count for c in columns.values()):
+            return False
+        if not functools.reduce(pc.and_, map(is_blank, columns.values())).true_count:
+            return False
+        bare = rf'[\r\n][{re.escape(self.sep)} \t"]+(?:[\r\n]|$)'.encode()
+        return re.search(bare, b"\n" + self._body(stretch)) is not None
+
+    def _by_line(self, stretch: Stretch, positions: list[int]) -> dict[int, pa.Array]:
+        cells: dict[int, list[str]] = {at: [] for at in positions}
+        for _, row in self._records(stretch):
+            for at, column in cells.items():
+                column.append(row[at] if at < len(row) else "")
+        try:
+            return {at: pa.array(column, pa.string()) for at, column in cells.items()}
+        except UnicodeError:
+            for (line, _), *row in zip(self._records(stretch), *cells.values()):
+                if re.search("[\udc80-\udcff]", "".join(row)):
+                    place = self._place(line + self._lines_before(stretch))
+                    raise lines.wrong_encoding(place, self.encoding) from None
+            raise
+
+    def _records(self, stretch: Stretch) -> Iterator[tuple[int, list[str]]]:
+        """Each row of data with its line in the stretch, from 1. Malformed rows are refused."""
+        text = list(_physical_lines(self._body(stretch)))
+        reader = self._csv(iter(text))
+        start, blank_before = 0, False
+        notes: list[tuple[int, list[str]]] = []
+        try:
+            for row in reader:
+                line, start = start + 1, reader.line_num
+                if start > line or (start == len(text) and text[-1].count('"') % 2):
+                    list(self._csv(iter(text[line - 1 : start]), strict=True))
+                if not any(map(str.strip, row)):
+                    blank_before = True
+                    continue
+                if len(row) >= self.width and not any(map(str.strip, row[len(self.header) :])):
+                    if notes:
+                        raise self._ragged(stretch, *notes[0])
+                    blank_before = False
+                    yield line, row
+                elif row[0].startswith("#") and row[0] not in spellings(self.file, text=True):
+                    continue
+                elif stretch.last and _is_note(row, blank_before or bool(notes), text[start - 1]):
+                    notes.append((line, row))
+                else:
+                    raise self._ragged(stretch, line, row, start == len(text) and stretch.last)
+        except csv.Error:
+            line = start + 1 if reader.line_num > start else line
+            raise DataError(
+                f"{self._place(line + self._lines_before(stretch))}: a quotation mark is never "
+                "closed. The file is cut off, or the mark is a stray one that should be deleted."
+            ) from None
+
+    def _ragged(
+        self, stretch: Stretch, line: int, row: list[str], final: bool = False
+    ) -> DataError:
+        line += self._lines_before(stretch)
+        if len(row) < self.width:
+            cause = "The file looks cut off: save it again" if final else "Correct the line"
+        else:
+            cause = f"Put quotes around any cell that holds {self.sep!r}"
+        return DataError(
+            f"{self._place(line)}: {len(row)} cell{'s' * (len(row) > 1)} where the header has "
+            f"{self.width}. {cause}, or leave the line out with {option('skip', [line])}."
+        )
+
+    def _lines_before(self, stretch: Stretch) -> int:
+        """Counted only for a message, by reading the file again."""
+        earlier = islice(self._stretches(), stretch.index)
+        return sum(len(s.data.splitlines()) for s in earlier) or self.header_lines
+
+    def _place(self, line: int, position: int | None = None) -> str:
+        name = "" if position is None else self.header[position]
+        return f"{self.file.name}, line {line}" + (f", column {name!r}" if name else "")
+
+
+def _physical_lines(data: bytes | memoryview) -> Iterator[str]:
+    """Lines with their ends. Bytes that are not UTF-8 matter only in a cell that is used."""
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape", newline="")
+
+
+def _separator(header: str) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff(header.strip(" \r\n")[:2000], _SEPARATORS).delimiter
+    except csv.Error:  # a single column
+        return ","
+
+
+def _direct_type(rule: Rule, mark: str) -> pa.DataType:
+    """The type that Arrow may try for a column, where success cannot be a misreading."""
+    if rule.kind != "number":
+        return pa.string()
+    if rule.mark == mark or (rule.mark is None and rule.point_is_plain and mark == "."):
+        return pa.int64() if rule.whole else pa.float64()
+    return pa.int64() if rule.whole and not rule.point_is_plain else pa.string()
+
+
+def _has_row_names(header: list[str], sample: list[list[str]], text: list[str]) -> bool:
+    """R's write.table starts each row with a quoted name, for which the header has no cell."""
+    wider = bool(sample) and all(len(row) == len(header) + 1 for row in sample[:20])
+    return wider and text[0].startswith('"') and any(row[-1].strip() for row in sample)
+
+
+def _is_note(row: list[str], apart: bool, line: str) -> bool:
+    """Whether a misfit among the last lines is a remark under the table, not a damaged row."""
+    if look_like_numbers(pa.array([row[0].strip().encode(errors="replace").decode()])).true_count:
+        return False
+    prose = bool(re.search(r"[^\W\d]: |^```", row[0]))
+    return prose or (apart and " " in line.strip()) or (len(row) == 1 and line.endswith("\n"))

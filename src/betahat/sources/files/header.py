@@ -1,0 +1,67 @@
+"""Finding the row of column names: it is the one that holds the names that the model uses."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+SEARCHED_ROWS = 200
+_MARKS = ',;\t|"'
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
+
+
+def mentions(cells: Sequence[str], wanted: Collection[str]) -> int:
+    """How many of the wanted names are cells of this row."""
+    return len({_folded(cell) for cell in cells} & {_folded(name) for name in wanted})
+
+
+def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
+    """The index of the row with most wanted names; of those the fullest, then the first."""
+
+    def merit(at: int) -> tuple[int, int]:
+        return mentions(rows[at], wanted), sum(map(bool, rows[at]))
+
+    return max(range(len(rows)), key=merit)
+
+
+def header_line(lines: Sequence[str], wanted: Collection[str]) -> int:
+    """`header_row` for lines whose separator is not yet known.
+
+    A name that stands between spaces may be a word of a title, so it counts for less.
+    """
+    names = {_folded(name) for name in wanted}
+    parts = [part for name in wanted for part in _cells(name)]
+
+    def merit(at: int) -> tuple[int, int, int]:
+        cells = _cells(lines[at])
+        words = 0 if len(cells) > 1 else len(names & set(_folded(lines[at]).split()))
+        found = mentions(cells, parts)
+        return 2 * found if found else words, bool(cells), len(cells)
+
+    best = max(range(len(lines)), key=merit)
+    if merit(best)[0]:
+        return best
+    # With nothing to go by, take the first row that is as wide as the table.
+    widths = [len(_cells(line)) for line in lines]
+    usual = Counter(filter(None, widths)).most_common(1)
+    return next((at for at, width in enumerate(widths) if usual and width >= usual[0][0]), 0)
+
+
+def _cells(line: str) -> list[str]:
+    return [cell for cell in re.split(f"[{_MARKS}]", line.removeprefix("# ")) if cell.strip()]
+
+
+def column_names(cells: Sequence[str], wanted: Collection[str]) -> list[str]:
+    """The header's names. One that differs from a wanted name only by case or spacing takes it."""
+    names = [cell.strip() for cell in cells]
+    exact = set(names)
+    claims = Counter(map(_folded, set(wanted)))
+    spelt = {_folded(name): name for name in wanted if name not in exact}
+    return [
+        spelt.get(_folded(name), name) if claims[_folded(name)] == 1 else name for name in names
+    ]

@@ -1,0 +1,106 @@
+"""Stata, SPSS and SAS files, read by ReadStat, with their labels and missing-value codes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyreadstat
+
+from betahat.errors import DataError, listing, warn
+from betahat.sources.files.base import Piece, Reader
+from betahat.sources.files.header import column_names
+from betahat.sources.files.missing import blank_codes
+from betahat.sources.files.options import File
+
+_BY_EXTENSION = {".por": "read_por", ".xpt": "read_xport"}
+_BY_FORMAT = {"stata": "read_dta", "spss": "read_sav", "sas": "read_sas7bdat"}
+
+
+class LabelledReader(Reader):
+    """A statistics package's own file.
+
+    As in those packages, a labelled number is a number until the model uses it as a factor. Its
+    levels then take the labels, in the order of the codes.
+    """
+
+    def __init__(self, file: File, wanted: Collection[str]) -> None:
+        super().__init__(file)
+        with self.stored.guard():
+            _, meta = self._load(metadataonly=True)
+        self.stored_names: list[str] = meta.column_names
+        # SPSS and SAS ignore the case of names; Stata does not.
+        header = column_names(meta.column_names, () if file.kind == "stata" else wanted)
+        self._name_columns(header)
+        self.labels = {name: label for name, label in zip(header, meta.column_labels) if label}
+        self.value_labels: dict[str, dict[Any, str]] = meta.variable_value_labels
+        self.storage: dict[str, str] = meta.readstat_variable_types
+        self.row_count: int | None = meta.number_rows
+
+    def _load(self, **options: Any) -> tuple[dict[str, Any], Any]:
+        function = _BY_EXTENSION.get(self.file.extension) or _BY_FORMAT[self.file.kind]
+        if self.file.encoding:
+            options["encoding"] = self.file.encoding
+        read = getattr(pyreadstat, function)
+        return read(self.stored.seekable(), output_format="dict", **options)
+
+    def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
+        for name in columns:
+            labels = self.value_labels.get(self.stored_names[self._position(name)], {})
+            codes = [code for code in labels if not isinstance(code, str)]
+            if name not in identifiers and len(codes) > 2:
+                warn(
+                    f"{name!r} has value labels ({listing((labels[c] for c in codes), 3)}) but "
+                    f"enters as a number. Write C({name}) for one term per label."
+                )
+        yield partial(self._piece, columns, identifiers)
+
+    def _piece(self, columns: Sequence[str], identifiers: Collection[str]) -> pa.Table:
+        stored = {name: self.stored_names[self._position(name)] for name in columns}
+        with self.stored.guard():
+            data, _ = self._load(usecols=list(stored.values()))
+            table = pa.table(
+                {
+                    name: self._column(own, data[own], name in identifiers)
+                    for name, own in stored.items()
+                }
+            )
+        if self.row_count and table.num_rows != self.row_count:
+            raise DataError(
+                f"{self.file.name} is cut off: it holds {table.num_rows:,} of its "
+                f"{self.row_count:,} rows. Copy or save it again."
+            )
+        return table
+
+    def _column(self, name: str, cells: Any, identifier: bool) -> pa.Array:
+        values = pa.array(cells, from_pandas=True)
+        if pa.types.is_null(values.type):
+            return values.cast(pa.float64())
+        if pa.types.is_string(values.type):  # these packages have no missing text but the empty
+            values = pc.utf8_trim_whitespace(values)
+            values = pc.if_else(pc.equal(values, ""), None, values)
+        elif pa.types.is_floating(values.type):
+            if self.storage[name] == "float":  # rank is judged at the precision of the data
+                values = values.cast(pa.float32())
+            whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**62))
+            if not whole.false_count and (identifier or self.storage[name] != "float"):
+                values = values.cast(pa.int64(), safe=False)
+        values = blank_codes(values, self.file)
+        labels = self.value_labels.get(name)
+        return _with_labels(values, labels) if identifier and labels else values
+
+
+def _with_labels(values: pa.Array, labels: Mapping[Any, str]) -> pa.Array:
+    """Codes as their labels, in the codes' order. Codes that share a label stay apart."""
+    codes = values.drop_null().unique().sort()
+    plain = codes.to_pylist()
+    if not any(code in labels for code in plain):
+        return values
+    words = [labels.get(code, "").strip() or str(code) for code in plain]
+    uses = Counter(words)
+    levels = [f"{word} ({code})" if uses[word] > 1 else word for word, code in zip(words, plain)]
+    return pa.DictionaryArray.from_arrays(pc.index_in(values, codes), levels, ordered=True)

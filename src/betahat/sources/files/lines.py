@@ -1,0 +1,115 @@
+"""A text file as UTF-8 stretches of whole lines, which can be parsed apart from each other."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import chardet
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.sources.files.base import Stored
+from betahat.sources.files.options import option
+
+STRETCH_BYTES = 1 << 22
+LONGEST_LINE = 1 << 26
+# A table has too little prose to tell the other code pages apart; those take `encoding=`.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODING_BYTES = 1 << 22
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Some whole lines. Only the last stretch of a file may lack its final line end."""
+
+    data: bytes
+    index: int
+    last: bool
+
+
+def encoding_of(stored: Stored) -> str:
+    """The encoding that the caller gave, or that chardet finds."""
+    if stored.file.encoding:
+        return stored.file.encoding
+    with stored.open() as stream:
+        start = stream.read(_ENCODING_BYTES)
+    found = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=_ENCODING_BYTES)
+    if found["encoding"] is None:
+        raise DataError(
+            f"{stored.file.name} is not a text file (it looks like {found['mime_type']}). Save it "
+            f"as CSV, or name its format as in {option('format', 'excel')}."
+        )
+    return found["encoding"]
+
+
+def count(data: bytes, byte: bytes) -> int:
+    """`data.count(byte)`, several times quicker and without holding the interpreter's lock."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+
+
+def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
+    """The file from its first line to its last, with the lines of `skip=` left empty."""
+    with stored.guard(), stored.open() as stream:
+        read = stream.read
+        if codecs.lookup(encoding).name != "utf-8":
+            text = io.TextIOWrapper(stream, encoding, newline="")
+
+            def read(size: int) -> bytes:
+                return text.read(size).encode()
+
+        try:
+            line = 1
+            for index, (data, last) in enumerate(_cut(read, stored.file.name)):
+                if index == 0:
+                    data = data.removeprefix(codecs.BOM_UTF8)
+                if line <= max(stored.file.skip, default=0):
+                    lines = data.splitlines(keepends=True)
+                    skipped = {number - line for number in stored.file.skip}
+                    data = b"".join(b"\r\n" if at in skipped else x for at, x in enumerate(lines))
+                    line += len(lines)
+                yield Stretch(data, index, last)
+        except UnicodeError:
+            raise wrong_encoding(stored.file.name, encoding) from None
+
+
+def wrong_encoding(place: str, encoding: str) -> DataError:
+    """The error for bytes that are not text in the encoding used."""
+    other = "cp1252" if "utf" in encoding.lower() else "cp1250"
+    return DataError(
+        f"{place} is not valid {encoding} text: the file is cut off or has another encoding. "
+        f"Name the encoding as in {option('encoding', other)}."
+    )
+
+
+def _cut(read: Callable[[int], bytes], name: str) -> Iterator[tuple[bytes, bool]]:
+    rest, block = b"", read(STRETCH_BYTES)
+    ahead = read(STRETCH_BYTES)
+    # The last two blocks go together, so that a file's closing rows are all in one stretch.
+    while beyond := read(STRETCH_BYTES):
+        end = _last_row_end(block, quoted=bool(rest.count(b'"') % 2))
+        if end:
+            yield b"".join((rest, memoryview(block)[:end])), False
+            rest = b""
+        rest += block[end:]
+        if len(rest) > LONGEST_LINE:
+            raise DataError(f"{name} has a line of over {LONGEST_LINE >> 20} MB: it is no table.")
+        block, ahead = ahead, beyond
+    yield b"".join((rest, block, ahead)), True
+
+
+def _last_row_end(block: bytes, quoted: bool) -> int:
+    """The position after the last line end that is outside quotes, or 0 if there is no line end."""
+    end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+    if not end or not (quoted or b'"' in block):
+        return end
+    inside = (quoted + count(block, b'"') - block.count(b'"', end)) % 2
+    at = end
+    while inside and at and end - at < 1 << 18:
+        before = block.rfind(block[end - 1 : end], 0, at - 1) + 1
+        inside ^= block.count(b'"', before, at) % 2
+        at = before
+    # A count that never evens out comes from a lone mark, as in 5" pipe, which quotes nothing.
+    return end if inside else at
