@@ -1,0 +1,261 @@
+"""Compiled loops of the quantile solver. `pivots` and `survey` say what they are for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from betahat.numerics.jit import kernel
+
+# The same values as in `pivots`: numba's cache would not notice a change in another file.
+EMPTY, IDLE, LEAST_PIVOT, TINY = -1, -2, 1e-10, 1e-300
+TILE = 384  # rows that stay in the fastest cache while every fit visits them
+
+
+@kernel(reorder=True)
+def _dot(a: Any, b: Any) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def _add_row(rows: Any, i: int, times: float, total: Any) -> None:
+    dense, places, values = rows[:3]
+    for j in range(len(dense)):
+        total[j] += times * dense[j, i]
+    for f in range(len(places)):
+        total[places[f, i]] += times * values[f, i]
+
+
+@kernel(reorder=True)
+def _fill_fitted(rows: Any, coef: Any, sign: float, start: int, out: Any) -> None:
+    """out = sign * x'coef for the rows from `start`; four columns at a time, to write seldom."""
+    dense, places, values = rows[:3]
+    whole, stop = len(dense) - len(dense) % 4, start + len(out)
+    for i in range(len(out)):
+        out[i] = 0.0
+    for j in range(0, whole, 4):
+        a, b, c, d = sign * coef[j], sign * coef[j + 1], sign * coef[j + 2], sign * coef[j + 3]
+        xa, xb = dense[j, start:stop], dense[j + 1, start:stop]
+        xc, xd = dense[j + 2, start:stop], dense[j + 3, start:stop]
+        for i in range(len(out)):
+            out[i] += a * xa[i] + b * xb[i] + c * xc[i] + d * xd[i]
+    for j in range(whole, len(dense)):
+        a, xa = sign * coef[j], dense[j, start:stop]
+        for i in range(len(out)):
+            out[i] += a * xa[i]
+    for f in range(len(places)):
+        place, value = places[f, start:stop], values[f, start:stop]
+        for i in range(len(out)):
+            out[i] += sign * coef[np.uint32(place[i])] * value[i]
+
+
+@kernel(reorder=True)
+def _add_rows(rows: Any, times: Any, start: int, total: Any) -> None:
+    """total += the sum of times_i x_i over the rows from `start`."""
+    dense, places, values = rows[:3]
+    whole, stop = len(dense) - len(dense) % 4, start + len(times)
+    for j in range(0, whole, 4):
+        xa, xb = dense[j, start:stop], dense[j + 1, start:stop]
+        xc, xd = dense[j + 2, start:stop], dense[j + 3, start:stop]
+        a = b = c = d = 0.0
+        for i in range(len(times)):
+            a += times[i] * xa[i]
+            b += times[i] * xb[i]
+            c += times[i] * xc[i]
+            d += times[i] * xd[i]
+        total[j] += a
+        total[j + 1] += b
+        total[j + 2] += c
+        total[j + 3] += d
+    for j in range(whole, len(dense)):
+        total[j] += _dot(times, dense[j, start:stop])
+    for f in range(len(places)):
+        place, value = places[f, start:stop], values[f, start:stop]
+        for i in range(len(times)):
+            total[np.uint32(place[i])] += times[i] * value[i]
+
+
+@kernel
+def _select(index: Any, step: Any, rate: Any, count: int, slope: float) -> int:
+    """Reorder so that the shortest steps come first, up to the one where `rate` sums to `slope`."""
+    low, high = 0, count - 1
+    while low < high:
+        middle = (low + high) // 2
+        pivot = step[middle]
+        a, b = low, high
+        while a <= b:
+            while step[a] < pivot:
+                a += 1
+            while step[b] > pivot:
+                b -= 1
+            if a <= b:
+                index[a], index[b] = index[b], index[a]
+                step[a], step[b] = step[b], step[a]
+                rate[a], rate[b] = rate[b], rate[a]
+                a, b = a + 1, b - 1
+        below = 0.0
+        for i in range(low, a):
+            below += rate[i]
+        if below < slope and a <= high:
+            slope, low = slope - below, a
+        elif a - b == 2 and (below - rate[b + 1] < slope or b < low):
+            return b + 1
+        else:
+            high = b
+    return low
+
+
+@kernel
+def _line_search(rows: Any, resid: Any, work: Any, slope: float, far: float, least: float) -> int:
+    """The count of rows passed, listed in `work`, with the stopping row last; 0 if none stops it.
+
+    Only rows within a step of `far` are looked at, unless they do not suffice.
+    """
+    cost, reach = rows[3:]
+    move, index, step, rate = work
+    for attempt in range(3):
+        near = 0
+        for i in range(len(move)):  # no branch: which rows qualify cannot be predicted
+            index[np.uint64(near)] = i
+            near += far * move[i] * np.copysign(1.0, resid[i]) > abs(resid[i])
+        count, total = 0, 0.0
+        for c in range(near):
+            i = index[c]
+            if abs(move[i]) > least * reach[i]:
+                index[count], step[count] = i, resid[i] / move[i]
+                rate[count] = abs(move[i]) * cost[i]
+                total += rate[count]
+                count += 1
+        if count and total >= slope:
+            return _select(index, step, rate, count, slope) + 1
+        if far == np.inf:
+            break
+        far = 8 * far if attempt == 0 else np.inf
+    return 0
+
+
+@kernel
+def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
+    """See `pivots.descend`."""
+    cost = rows[3]
+    resid, basis, edges, force, hold = tableau
+    m, k = len(resid), len(basis)
+    move, index, entered = np.empty(m), np.empty(m, np.intp), np.empty(k)
+    work = (move, index, np.empty(m), np.empty(m))
+    far = np.inf
+    for _ in range(most):
+        j, steepest = -1, noise
+        for e in range(k):
+            if basis[e] == EMPTY:
+                j = e
+                break
+        if j < 0:
+            for e in range(k):
+                excess = abs(_dot(edges[e], force)) - hold[e]
+                if excess > 0:
+                    steepness = excess / np.sqrt(_dot(edges[e], edges[e]))
+                    if steepness > steepest:
+                        j, steepest = e, steepness
+            if j < 0:
+                break
+        push, length = _dot(edges[j], force), np.sqrt(_dot(edges[j], edges[j]))
+        slope = abs(push) - hold[j] - noise * length / 2
+        sign, count = (1.0 if push > 0 else -1.0), 0
+        for _ in range(2):
+            _fill_fitted(rows, edges[j], sign, 0, move)
+            count = _line_search(rows, resid, work, slope, far / length, LEAST_PIVOT * length)
+            if count or slope > 0:
+                break
+            sign = -sign
+        if not count:
+            if slope > 0:
+                return False
+            basis[j], hold[j] = IDLE, np.inf
+            continue
+
+        entering, leaving = index[count - 1], basis[j]
+        step = resid[entering] / move[entering]
+        far = 3 * step * length
+        for c in range(count):
+            i = index[c]
+            _add_row(rows, i, -np.copysign(cost[i], resid[i]) / (1 + (i == entering)), force)
+        for i in range(m):
+            moved = resid[i] - step * move[i]
+            resid[i] = moved if moved != 0 else TINY
+        resid[entering] = np.inf
+        if leaving >= 0:
+            resid[leaving] = -sign * step
+            _add_row(rows, leaving, -sign * cost[leaving] / 2, force)
+        entered.fill(0.0)
+        _add_row(rows, entering, 1.0, entered)
+        edge = edges[j]
+        pivot = _dot(edge, entered)
+        for c in range(k):
+            edge[c] /= pivot
+        for e in range(k):
+            other = edges[e]
+            share = _dot(other, entered)
+            if e != j and share != 0:
+                for c in range(k):
+                    other[c] -= share * edge[c]
+        basis[j], hold[j] = entering, cost[entering] / 2
+    return True
+
+
+@kernel(reorder=True)
+def survey(rows: Any, y: Any, jitter: Any, bands: Any, found: Any) -> None:
+    """For each fit, mark the rows in its band and pool the rest. See `survey.Band`."""
+    coef, lean, doubt, blur, depth, height, tie_width = bands
+    near, force, above, below = found
+    fitted, leant, signed, extra = np.empty(TILE), np.empty(TILE), np.empty(TILE), np.empty(TILE)
+    certain = np.zeros(TILE)
+    for start in range(0, len(y), TILE):
+        stop = min(start + TILE, len(y))
+        size = stop - start
+        cost, reach, outcome = rows[3][start:stop], rows[4][start:stop], y[start:stop]
+        for t in range(len(coef)):
+            _fill_fitted(rows, coef[t], 1.0, start, fitted[:size])
+            spread = certain
+            if _dot(doubt[t], doubt[t]) > 0:
+                _fill_fitted(rows, doubt[t], 1.0, start, extra[:size])
+                spread = extra
+            marks, low, high, up, down = near[t, start:stop], depth[t], height[t], 0.0, 0.0
+            for i in range(size):
+                resid = outcome[i] - fitted[i]
+                inside = abs(resid) <= (high if resid > 0 else low) * reach[i] + abs(spread[i])
+                marks[i] = inside
+                signed[i] = np.copysign(cost[i], resid) * (0.0 if inside else 0.5)
+                up += cost[i] * (resid if resid > 0 else 0.0)
+                down -= cost[i] * (resid if resid < 0 else 0.0)
+            if tie_width[t] < np.inf:
+                _fill_fitted(rows, lean[t], 1.0, start, leant[:size])
+                nudges, zero, limit = jitter[start:stop], blur[t], tie_width[t]
+                for i in range(size):
+                    tiebreak = nudges[i] - leant[i]
+                    pooled = (abs(outcome[i] - fitted[i]) <= zero * reach[i]) & (
+                        abs(tiebreak) > limit * reach[i]
+                    )
+                    marks[i] &= not pooled
+                    signed[i] += np.copysign(cost[i], tiebreak) * (0.5 if pooled else 0.0)
+            _add_rows(rows, signed[:size], start, force[t])
+            above[t] += up
+            below[t] += down
+
+
+@kernel
+def add_factor_products(dense: Any, places: Any, values: Any, weight: Any, gram: Any) -> None:
+    """Add to `gram` every weighted product in which a factor takes part."""
+    for f in range(len(places)):
+        for i in range(len(weight)):
+            place, value = places[f, i], weight[i] * values[f, i]
+            for j in range(len(dense)):
+                gram[place, j] += value * dense[j, i]
+            for g in range(len(places)):
+                gram[place, places[g, i]] += value * values[g, i]
+    for j in range(len(dense)):
+        for place in range(len(dense), len(gram)):
+            gram[j, place] = gram[place, j]

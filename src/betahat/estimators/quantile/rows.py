@@ -1,0 +1,171 @@
+"""Rows as the quantile solvers hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.numerics.arrays import Codes, Floats, Positions
+
+S = TypeVar("S")
+
+
+def uniform(position: NDArray[np.integer], stream: int) -> Floats:
+    """A draw from (0, 1) for each position: SplitMix64, so that it does not depend on blocks."""
+    z = position.astype(np.uint64)
+    z *= np.uint64(0x9E3779B97F4A7C15)
+    z += np.uint64((stream + 1) * 0xD1B54A32D192ED03 % 2**64)
+    z ^= z >> np.uint64(30)
+    z *= np.uint64(0xBF58476D1CE4E5B9)
+    z ^= z >> np.uint64(27)
+    z *= np.uint64(0x94D049BB133111EB)
+    z >>= np.uint64(12)
+    return (z.view(np.int64) + 0.5) * 2.0**-52
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """A (k, m) matrix, one column for each row of data, in which large factors stay codes.
+
+    `dense` is its first p rows. Data row i also has `values[f, i]` at place `places[f, i]`, for
+    each factor f. Most models have no such factor.
+    """
+
+    dense: Floats  # (p, m)
+    places: Codes  # (factors, m), each in p..k-1
+    values: Floats  # (factors, m)
+    width: int  # k
+
+    @classmethod
+    def of(cls, dense: Floats) -> Regressors:
+        """From a (k, m) array."""
+        none = (0, dense.shape[1])
+        return cls(dense, np.empty(none, np.int32), np.empty(none), len(dense))
+
+    def fitted(self, coef: Floats) -> Floats:
+        """x_i'b for each row: (m,) from (k,), or (t, m) from (t, k)."""
+        if not len(self.places):
+            return coef @ self.dense
+        total = coef[..., : len(self.dense)] @ self.dense
+        for places, values in zip(self.places, self.values):
+            total += coef.take(places, axis=-1) * values
+        return total
+
+    def total(self, weight: Floats) -> Floats:
+        """The sum of weight_i x_i: (k,) from (m,), or (t, k) from (t, m)."""
+        if not len(self.places):
+            return weight @ self.dense.T
+        if weight.ndim == 2:
+            return np.array([self.total(one) for one in weight])
+        total = np.zeros(self.width)
+        total[: len(self.dense)] = self.dense @ weight
+        for places, values in zip(self.places, self.values):
+            total += np.bincount(places, values * weight, self.width)
+        return total
+
+    def gram(self, weight: Floats) -> Floats:
+        """The sum of weight_i x_i x_i', (k, k)."""
+        scaled = self.dense * weight
+        if not len(self.places):
+            return scaled @ self.dense.T
+        from betahat.estimators.quantile import kernels
+
+        gram = np.zeros((self.width, self.width))
+        gram[: len(scaled), : len(scaled)] = scaled @ self.dense.T
+        kernels.add_factor_products(self.dense, self.places, self.values, weight, gram)
+        return gram
+
+    def lengths(self) -> Floats:
+        """The Euclidean length of each x_i."""
+        squares = np.einsum("ji,ji->i", self.dense, self.dense)
+        if len(self.places):
+            squares += np.einsum("ji,ji->i", self.values, self.values)
+        return np.sqrt(squares, out=squares)
+
+    def pick(self, index: Positions) -> Floats:
+        """A few rows written out in full, (len(index), k)."""
+        if not len(self.places):
+            return self.dense.T[index]
+        full = np.zeros((len(index), self.width))
+        full[:, : len(self.dense)] = self.dense.T[index]
+        for places, values in zip(self.places, self.values):
+            full[np.arange(len(index)), places[index]] += values[index]
+        return full
+
+    def take(self, index: Positions) -> Regressors:
+        parts = (part.take(index, axis=1) for part in (self.dense, self.places, self.values))
+        return Regressors(*parts, self.width)  # type: ignore[call-arg, arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Some rows of a problem, in coordinates where the regressors are near to orthonormal."""
+
+    x: Regressors
+    y: Floats
+    cost: Floats  # what multiplies the row's check function: weight times frequency
+    reach: Floats  # the length of x_i: the most that a unit step moves the row's residual
+    position: NDArray[np.int64]  # in the sample
+
+    @classmethod
+    def of(cls, x: Regressors, y: Floats, cost: Floats, start: int = 0) -> Rows:
+        """From consecutive rows, the first of which is at `start` in the sample."""
+        # A row of zeros moves with no step; the floor keeps residual / reach a number.
+        reach = np.maximum(x.lengths(), 1e-150)
+        return cls(x, y, cost, reach, np.arange(start, start + len(y), dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def jitter(self) -> Floats:
+        """The direction in which y is nudged to break ties. It belongs to the row for good."""
+        return (uniform(self.position, 0) - 0.5) * self.reach
+
+    @property
+    def arrays(self) -> tuple[Floats, Codes, Floats, Floats, Floats]:
+        """What the kernels take as `rows`."""
+        return self.x.dense, self.x.places, self.x.values, self.cost, self.reach
+
+    def take(self, index: Positions) -> Rows:
+        vectors = (part[index] for part in (self.y, self.cost, self.reach, self.position))
+        return Rows(self.x.take(index), *vectors)  # type: ignore[arg-type]
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    """The rows of all `parts`, in order."""
+    if len(parts) == 1:
+        return parts[0]
+    x = Regressors(
+        np.concatenate([part.x.dense for part in parts], axis=1),
+        np.concatenate([part.x.places for part in parts], axis=1),
+        np.concatenate([part.x.values for part in parts], axis=1),
+        parts[0].x.width,
+    )
+    return Rows(
+        x,
+        np.concatenate([part.y for part in parts]),
+        np.concatenate([part.cost for part in parts]),
+        np.concatenate([part.reach for part in parts]),
+        np.concatenate([part.position for part in parts]),
+    )
+
+
+class Table(Protocol):
+    """All the rows of a problem, wherever they are kept."""
+
+    @property
+    def count(self) -> int:
+        """The number of rows, not counting frequency weights."""
+
+    @property
+    def level(self) -> Floats:
+        """The coefficients, (k,), that come nearest to raising every fitted value by 1."""
+
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        """One pass: the sum, in row order, of the summaries of all blocks."""

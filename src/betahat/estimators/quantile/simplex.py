@@ -1,0 +1,204 @@
+"""The exact minimiser for rows that are in memory, with its proof.
+
+Every problem is put as: minimise sum cost_i |y_i - x_i'b| / 2 - pull'b. The check function at tau
+is the case pull = (tau - 1/2) sum cost_i x_i, and rows whose residuals have a known sign add to
+`pull` as well. A vertex is optimal when every basic row can bear the force along its edge
+(Koenker 2005, theorem 2.1). A row with a zero residual may be counted on either side.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat.errors import ConvergenceError
+from betahat.estimators.quantile.pivots import EMPTY, IDLE, TINY, Tableau, descend
+from betahat.estimators.quantile.rows import Rows, uniform
+from betahat.numerics.arrays import Floats, Positions
+
+EPSILON = 2.0**-52
+# Ties would stall the descent, so it runs on y + NUDGE * scale * jitter. The proof uses y itself.
+NUDGE = 1e-8
+MOST_ROUNDS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Coefficients, with what is needed to put every row on one side of the fit."""
+
+    coef: Floats
+    lean: Floats  # how `coef` moves as y is nudged along its jitter; it decides tied rows
+    blur: float = 0.0  # a residual within blur * reach is zero, as far as rounding can tell
+
+    @classmethod
+    def at(cls, coef: Floats) -> Point:
+        return cls(coef, np.zeros(len(coef)))
+
+    def meets(self, other: Point) -> bool:
+        """Whether the two differ by no more than rounding."""
+        gap = self.coef - other.coef
+        return bool(np.sqrt(gap @ gap) <= 2 * (self.blur + other.blur))
+
+
+@dataclass(frozen=True, eq=False)
+class Vertex:
+    """A proven minimiser."""
+
+    point: Point
+    basis: Positions  # the rows fitted exactly; negative where the rows leave a direction free
+    edges: Floats
+    side: Floats  # +1 above the fit, -1 below, 0 in the basis
+    flat: bool  # some edge is level, so there may be other minimisers
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """One problem for the simplex method."""
+
+    rows: Rows
+    pull: Floats
+    compiled: bool  # whether the job is large enough to repay loading numba
+
+    @property
+    def noise(self) -> float:
+        """A bound on the rounding in a sum of cost_i x_i."""
+        return 8 * EPSILON * float(self.rows.cost @ self.rows.reach)
+
+
+def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Vertex | None:
+    """The minimiser, or None if the objective has no lower bound.
+
+    `nearest` is a guess at how many rows, those nearest to `start`, will decide the answer. Pivots
+    then touch only those, and more are taken in until the proof holds for all.
+    """
+    rows, noise = program.rows, program.noise
+    k, nearest = rows.x.width, nearest or len(rows)
+    if isinstance(start, Vertex):
+        point, edges = start.point, start.edges.copy()
+        basis = np.maximum(start.basis, EMPTY)
+    else:
+        point, edges, basis = start, np.eye(k), np.full(k, EMPTY)
+    resid, tiebreak = residuals(rows, point)
+    nudge = NUDGE * _scale(rows, point, resid)
+    slack = 4.0
+
+    for _ in range(MOST_ROUNDS):
+        nudged = np.where(np.abs(resid) <= point.blur * rows.reach, 0.0, resid)
+        nudged += nudge * tiebreak
+        nudged[nudged == 0] = TINY
+        nudged[basis[basis >= 0]] = np.inf
+        side = _sides(nudged, basis)
+        tableau = Tableau(nudged, basis, edges, _force(program, side), _hold(rows, basis))
+        if 2 * nearest > len(rows):
+            index: Positions | slice = slice(None)
+            if not descend(rows, tableau, noise, program.compiled):
+                return None
+            ended, stuck = nudged, False
+        else:
+            index, ended, stuck = _descend_nearest(program, tableau, nearest, noise)
+            nearest *= 3
+
+        before = point
+        point, edges = _corner(rows, basis, before)
+        resid, tiebreak = residuals(rows, point)
+        tiebreak_or_ended = tiebreak.copy()
+        tiebreak_or_ended[index] = ended
+        tied = np.abs(resid) <= slack * point.blur * rows.reach
+        side = _sides(np.where(tied, tiebreak_or_ended, resid), basis)
+        excess = np.abs(edges @ _force(program, side)) - _hold(rows, basis)
+        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost[basis]
+        if not stuck and basis.min(initial=0, where=basis != IDLE) >= 0:
+            if (excess <= 2 * margin).all():
+                return Vertex(point, basis, edges, side, bool((excess > -4 * margin).any()))
+            if np.linalg.norm(point.coef - before.coef) <= 1e3 * nudge:
+                # The nudge itself has put some rows on the wrong side.
+                if nudge <= point.blur:
+                    slack *= 2
+                nudge = max(nudge / 1e3, point.blur / 1e3, 1e-250)
+    raise ConvergenceError(
+        "The quantile solver could not prove that its answer is the minimum: rounding hides the "
+        "differences between neighbouring fits. Centre or drop regressors that are nearly "
+        "collinear, and look for extreme regressor values or weights."
+    )
+
+
+def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
+    """Of all minimisers, one that does not depend on the path taken; and whether it is the only one.
+
+    A slight tilt in a fixed direction picks one end of the set of minimisers, and the opposite
+    tilt picks the other. The set is a single point just when the two agree.
+    """
+    if not vertex.flat:
+        return vertex, True
+    rows = program.rows
+    tilt = 1 + uniform(np.arange(rows.x.width), 1)
+    tilt *= 1e3 * program.noise + 1e-7 * float(np.median(rows.cost * rows.reach))
+    ends = []
+    for pull in (program.pull - tilt, program.pull + tilt):
+        end = minimise(replace(program, pull=pull), vertex)
+        ends.append(end and minimise(program, end))
+    low, high = ends
+    return low or vertex, low is not None and high is not None and low.point.meets(high.point)
+
+
+def residuals(rows: Rows, point: Point) -> tuple[Floats, Floats]:
+    """The residuals, and the rate at which each moves as y is nudged."""
+    return rows.y - rows.x.fitted(point.coef), rows.jitter - rows.x.fitted(point.lean)
+
+
+def _scale(rows: Rows, point: Point, resid: Floats) -> float:
+    """A typical size of the coefficients, in the units of y, that outliers do not sway."""
+    stride = 1 + len(rows) // 32
+    sizes = np.sort(np.abs(resid[::stride]) / rows.reach[::stride])
+    scale = sizes[len(sizes) // 3] + 1e-3 * np.sqrt(point.coef @ point.coef)
+    return float(scale or np.abs(resid).max() / rows.reach.max() or 1.0)
+
+
+def _sides(resid: Floats, basis: Positions) -> Floats:
+    side = np.copysign(1.0, resid)
+    side[basis[basis >= 0]] = 0
+    return side
+
+
+def _force(program: Program, side: Floats) -> Floats:
+    return program.pull + program.rows.x.total(side * program.rows.cost) / 2
+
+
+def _hold(rows: Rows, basis: Positions) -> Floats:
+    return np.where(basis >= 0, rows.cost[np.maximum(basis, 0)] / 2, 0.0)
+
+
+def _descend_nearest(
+    program: Program, tableau: Tableau, count: int, noise: float
+) -> tuple[Positions, Floats, bool]:
+    """Descend as if no row but the nearest could change sides. The basis is updated in place.
+
+    Returns those rows, their nudged residuals, and whether they were too few to end the descent.
+    """
+    basis = tableau.basis
+    distance = np.abs(tableau.resid) / program.rows.reach
+    distance[basis[basis >= 0]] = 0
+    index = np.flatnonzero(distance <= np.partition(distance, count)[count])
+    local = np.where(basis >= 0, index.searchsorted(basis), basis)
+    part = replace(tableau, resid=tableau.resid[index], basis=local)
+    bounded = descend(program.rows.take(index), part, noise, program.compiled)
+    basis[:] = np.where(local >= 0, index[np.maximum(local, 0)], EMPTY)
+    return index, part.resid, not bounded
+
+
+def _corner(rows: Rows, basis: Positions, before: Point) -> tuple[Point, Floats]:
+    """The point that fits the basic rows, and its edges, computed afresh from the data."""
+    chosen = np.maximum(basis, 0)
+    matrix, y, jitter = rows.x.pick(chosen), rows.y[chosen], rows.jitter[chosen]
+    if basis.min() < 0:
+        free = basis < 0
+        matrix[free] = np.eye(len(basis))[free]
+        y[free], jitter[free] = before.coef[free], before.lean[free]
+    inverse = np.linalg.inv(matrix)
+    coef = inverse @ y
+    coef += inverse @ (y - matrix @ coef)
+    edges = np.ascontiguousarray(inverse.T)
+    sizes = np.abs(matrix) @ np.abs(coef)
+    blur = 4 * EPSILON * np.sqrt(np.vecdot(edges, edges) @ sizes**2 + coef @ coef)
+    return Point(coef, inverse @ jitter, float(blur)), edges
