@@ -6,14 +6,19 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.absorb.effects import EPS, Effect, level_sums, reciprocal, split
+from betahat.absorb.effects import EPS, Effect, for_each, level_sums, reciprocal, split, tally
+from betahat.absorb.layout import Islands, Layout
 from betahat.absorb.links import components, is_nested
-from betahat.absorb.tabulated import Tabulated
+from betahat.absorb.tabulated import NULL_PIVOT, Tabulated
+from betahat.errors import ConvergenceError, listing
 from betahat.numerics.arrays import Codes, Floats
+
+if TYPE_CHECKING:
+    from betahat.absorb.reduced import Reduced
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,14 +40,18 @@ class Absorber:
     def __init__(self, effects: Sequence[Effect], weights: Floats | None = None) -> None:
         self.effects, self.weights = tuple(effects), weights
         self.nobs = len(effects[0].codes)
-        by_effect = [split(effect, weights) for effect in effects]
+        tallies = for_each(lambda effect: tally(effect.codes, effect.size), effects, self.nobs)
+        numbers = range(len(effects))
+        by_effect = for_each(
+            lambda e: split(effects[e], tallies[e].counts, weights), numbers, self.nobs
+        )
         self.basis = [part for parts in by_effect for part in parts]
         self.parts = [(e, part.values) for e, parts in enumerate(by_effect) for part in parts]
         self.links = {
             (a, b): components(effects[a], effects[b])
-            for a, b in itertools.combinations(range(len(effects)), 2)
+            for a, b in itertools.combinations(numbers, 2)
         }
-        self.largest = max(range(len(effects)), key=lambda e: effects[e].size * len(by_effect[e]))
+        self.largest = max(numbers, key=lambda e: effects[e].size * len(by_effect[e]))
         spanned = self._spanned()
         self._first = [p for p, (e, _) in enumerate(self.parts) if e == self.largest]
         self._rest = [
@@ -50,6 +59,14 @@ class Absorber:
             for p, (e, values) in enumerate(self.parts)
             if e != self.largest and (values is not None or e not in spanned)
         ]
+        self._rest.sort(key=lambda p: -self.basis[p].size)
+        islands = {
+            position: self._islands(self.parts[p][0])
+            for position, p in enumerate(self._rest)
+            if self.basis[p].values is None
+        }
+        first, rest = (tuple(self.basis[p] for p in own) for own in (self._first, self._rest))
+        self.layout = Layout(first, rest, weights, tallies[self.largest], islands)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reduced"}
@@ -87,6 +104,8 @@ class Absorber:
         if self._rest:
             right = np.concatenate([sums[p] for p in self._rest]) - self._reduced.reduce(first)
             solved, unsolved = self._reduced.solve(right, norms)
+            if not np.isfinite(unsolved).all():
+                raise self._unconverged()
             error += unsolved + self._amplified(solved, right)
             ends = np.cumsum([self.basis[p].size for p in self._rest])
             found.update(zip(self._rest, np.split(solved, ends[:-1])))
@@ -97,7 +116,7 @@ class Absorber:
         tables = [found[p] if p in found else np.zeros_like(sums[p]) for p in range(len(sums))]
         # No table is larger than the column and the other tables together.
         size = norms + 2 * sum(_norms(tables[p], self.basis[p].squares) for p in self._rest)
-        floor = 2 * EPS * size
+        floor = size * (np.sqrt(NULL_PIVOT) if self.lost_links else 2 * EPS)
         if start is not None:
             floor += start.floor
             for table, before in zip(tables, start.tables):
@@ -139,10 +158,33 @@ class Absorber:
             total *= self.weights
         return np.minimum(total, 1.0, out=total)
 
+    @property
+    def lost_links(self) -> bool:
+        """Whether some levels may be joined only by rows whose weights vanish in rounding."""
+        if not self._rest or self.weights is None or self._reduced.rank is None:
+            return False
+        short = self._reduced.rank < self.layout.most_rank
+        return short and (self.layout.two_way or self.weights.min() < 1e-8 * self.weights.max())
+
     @cached_property
-    def _reduced(self) -> Tabulated:
-        first, rest = ([self.basis[p] for p in parts] for parts in (self._first, self._rest))
-        return Tabulated(first, rest, self.weights)
+    def _reduced(self) -> Tabulated | Reduced:
+        if Tabulated.suits(self.layout):
+            return Tabulated(self.layout)
+        from betahat.absorb.reduced import Reduced
+
+        return Reduced(self.layout)
+
+    def _islands(self, effect: int) -> Islands:
+        link = self.links[min(effect, self.largest), max(effect, self.largest)]
+        return Islands(link.count, link.labels[effect > self.largest])
+
+    def _unconverged(self) -> ConvergenceError:
+        return ConvergenceError(
+            f"The absorbed effects {listing(effect.name for effect in self.effects)} could not be "
+            "removed to the accuracy that the estimates need: some levels are linked to the rest "
+            "too weakly. Drop rows of negligible weight, keep the well-connected levels, or "
+            "absorb fewer effects."
+        )
 
     def _spanned(self) -> set[int]:
         """Effects whose dummies are sums of another effect's, as industries' are of firms'."""
@@ -160,7 +202,7 @@ class Absorber:
         A relative change of eps in the system moves the fit by eps |x| / sqrt(lambda), and the
         Rayleigh quotient of the solution x tells the lambda that matters to it.
         """
-        size = _norms(solved, np.concatenate([self.basis[p].squares for p in self._rest]))
+        size = _norms(solved, self.layout.squares())
         explained = np.sqrt(np.abs(np.einsum("ij,ij->j", solved, right)))
         return 16 * EPS * size * np.maximum(1.0, size * reciprocal(explained))
 

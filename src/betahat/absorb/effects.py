@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from typing import Any, TypeVar
+
 import numpy as np
+from numpy.typing import NDArray
 
 from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.threads import map_ordered
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -48,22 +57,73 @@ class Part:
         return len(self.squares)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Tally:
+    """The rows of each level of an effect, and whether its codes never fall from row to row."""
+
+    counts: NDArray[np.uint32]
+    in_order: bool
+
+
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is not positive."""
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
 
 
+def frozen(array: Any) -> Any:
+    """A read-only contiguous view, so that a kernel compiles once whoever owns its input."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def unsigned(codes: Codes) -> NDArray[np.uint32]:
+    """Codes as the kernels take them."""
+    return frozen(codes.astype(np.int32, copy=False)).view(np.uint32)
+
+
+NONE = frozen(np.empty(0))  # what a kernel is given in place of None
+
+
+def tally(codes: Codes, size: int) -> Tally:
+    if len(codes) < KERNEL_ROWS:
+        counts = np.bincount(codes, minlength=size).astype(np.uint32)
+        return Tally(counts, bool((codes[1:] >= codes[:-1]).all()))
+    from betahat.absorb import level_kernels
+
+    counts = np.zeros(size, dtype=np.uint32)
+    return Tally(counts, level_kernels.count(unsigned(codes), counts))
+
+
 def level_sums(codes: Codes, size: int, *factors: Floats | None) -> Floats:
     """By level, the sum of the product of up to three factors, of which None stands for ones."""
     given = [factor for factor in factors if factor is not None]
-    product = np.prod(given, axis=0) if given else None
-    return np.bincount(codes, product, size).astype(np.float64, copy=False)
+    if not given:
+        return tally(codes, size).counts.astype(np.float64)
+    if len(codes) < KERNEL_ROWS:
+        return np.bincount(codes, math.prod(given), size).astype(np.float64, copy=False)
+    from betahat.absorb import level_kernels
+
+    totals = np.zeros(size)
+    level_kernels.add_products(unsigned(codes), *[*map(frozen, given), NONE, NONE][:3], totals)
+    return totals
 
 
-def split(effect: Effect, weights: Floats | None) -> list[Part]:
+def _subtract(values: Floats, part: Part, table: Floats) -> None:
+    if len(values) < KERNEL_ROWS:
+        values -= table[part.codes] * (1.0 if part.values is None else part.values)
+        return
+    from betahat.absorb import level_kernels
+
+    factor = NONE if part.values is None else frozen(part.values)
+    level_kernels.subtract(unsigned(part.codes), table, factor, values)
+
+
+def split(effect: Effect, counts: NDArray[np.uint32], weights: Floats | None) -> list[Part]:
     """The effect's dummies, then each of its slopes net of the parts before it."""
     codes, size = effect.codes, effect.size
-    parts = [Part(codes, None, level_sums(codes, size, weights))]
+    totals = counts.astype(np.float64) if weights is None else level_sums(codes, size, weights)
+    parts = [Part(codes, None, totals)]
     for variable in effect.slopes:
         values = np.array(variable, dtype=np.float64)
         loadings = [np.zeros(size) for _ in parts]
@@ -72,7 +132,7 @@ def split(effect: Effect, weights: Floats | None) -> list[Part]:
             for part, loading in zip(parts, loadings):
                 step = level_sums(codes, size, weights, values, part.values)
                 step *= reciprocal(part.squares)
-                values -= step[codes] if part.values is None else step[codes] * part.values
+                _subtract(values, part, step)
                 loading += step
         squares = level_sums(codes, size, weights, values, values)
         removed = sum(loading**2 * part.squares for part, loading in zip(parts, loadings))
@@ -82,3 +142,8 @@ def split(effect: Effect, weights: Floats | None) -> list[Part]:
             values[flat[codes]] = 0.0
         parts.append(Part(codes, values, squares, tuple(loadings)))
     return parts
+
+
+def for_each(work: Callable[[T], R], items: Sequence[T], nobs: int) -> list[R]:
+    """`work` on each item, on threads if passes over `nobs` rows are long enough to gain."""
+    return list((map_ordered if nobs >= 4 * KERNEL_ROWS else map)(work, items))

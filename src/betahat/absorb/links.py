@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.absorb.effects import Effect
+from betahat.absorb.effects import KERNEL_ROWS, NONE, Effect, for_each, frozen, tally, unsigned
 from betahat.numerics.arrays import Codes, Floats, Mask
+
+_MOST_ROUNDS = 50
 
 
 def find_singletons(
@@ -19,21 +21,44 @@ def find_singletons(
     A singleton is the only row of a level of any effect, unless its frequency weight is above 1.
     Levels may be empty.
     """
-    keep = np.ones(len(codes[0]), dtype=bool)
-    while True:
-        lone = np.zeros_like(keep)
-        for column, size in zip(codes, sizes):
-            lone |= (np.bincount(column[keep], minlength=size) == 1)[column]
+    nobs, pairs = len(codes[0]), list(zip(codes, sizes))
+    counts = for_each(lambda pair: tally(*pair).counts, pairs, nobs)
+    if not any((own == 1).any() for own in counts):
+        return None
+    keep = np.ones(nobs, dtype=bool)
+    # Whole rounds are quickest on few rows, but a chain takes a round for each of its links.
+    for _ in range(_MOST_ROUNDS if nobs < KERNEL_ROWS else 0):
+        lone = np.logical_or.reduce([(own == 1)[column] for own, column in zip(counts, codes)])
         lone &= keep if freq is None else keep & (freq <= 1)
         if not lone.any():
             return None if keep.all() else keep
         keep &= ~lone
+        counts = [tally(column[keep], size).counts for column, size in pairs]
+    if nobs < KERNEL_ROWS:
+        keep[:], counts = True, [tally(*pair).counts for pair in pairs]
+    from betahat.absorb import level_kernels
+
+    # A tuple of each length compiles again, so lengths go up in fours.
+    columns = [unsigned(column) for column in codes]
+    columns += columns[:1] * (-len(columns) % 4)
+    offsets = np.cumsum([0, *sizes])
+    rows, waiting = np.zeros((2, offsets[-1]), dtype=np.uint32)
+    frequencies = NONE if freq is None else frozen(freq.astype(np.float64, copy=False))
+    level_kernels.drop_singletons(
+        tuple(columns), offsets, frequencies, np.concatenate(counts), rows, waiting, keep
+    )
+    return None if keep.all() else keep
 
 
 def is_nested(codes: Codes, size: int, outer: Codes) -> bool:
     """Whether all the rows of each level of `codes` share one level of `outer`."""
     if codes is outer:
         return True
+    if len(codes) >= KERNEL_ROWS:
+        from betahat.absorb import level_kernels
+
+        unseen = np.full(size, -1, dtype=np.int32)
+        return bool(level_kernels.is_nested(unsigned(codes), unsigned(outer), unseen))
     partner = np.empty(size, dtype=outer.dtype)
     partner[codes] = outer
     return bool((partner[codes] == outer).all())
@@ -60,9 +85,14 @@ def components(first: Effect, second: Effect) -> Components:
 
 def _join(large: Effect, small: Effect) -> tuple[Codes, Codes]:
     """A level of `small` for each level of `large`, and the least level that each one reaches."""
-    partner = np.empty(large.size, dtype=np.int32)
-    partner[large.codes] = small.codes
+    partner = np.full(large.size, -1, dtype=np.int32)
     root = np.arange(small.size, dtype=np.int32)
+    if len(large.codes) >= KERNEL_ROWS:
+        from betahat.absorb import level_kernels
+
+        level_kernels.join(unsigned(large.codes), unsigned(small.codes), partner, root)
+        return partner, root
+    partner[large.codes] = small.codes
     left, right = partner[large.codes], small.codes
     while (apart := left != right).any():
         left, right = left[apart], right[apart]

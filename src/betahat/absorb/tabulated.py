@@ -6,26 +6,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.absorb.effects import Part, level_sums, reciprocal
+from betahat.absorb.effects import KERNEL_ROWS, Part, level_sums, reciprocal
+from betahat.absorb.layout import Layout
 from betahat.numerics.arrays import Floats
 
 # A pivot below this share of its level's own weight cannot be told from rounding.
 NULL_PIVOT = 1e-13
 
 
-def whitener(matrix: Floats, squares: Floats) -> Floats:
-    """U (size, rank) such that U U' is a generalised inverse of the semidefinite `matrix`."""
+def whitener(matrix: Floats, squares: Floats, null: float = NULL_PIVOT) -> Floats:
+    """U (size, rank) such that U U' is a generalised inverse of the semidefinite `matrix`.
+
+    Pivots count as zero below `null`, relative to `squares`. A level whose square is 0 is left out.
+    """
     from scipy.linalg import lapack
 
     scale = np.sqrt(reciprocal(squares))
     scaled = matrix * scale * scale[:, None]
-    if not scaled.diagonal().max(initial=0.0) > NULL_PIVOT:  # LAPACK takes any first pivot
+    if not scaled.diagonal().max(initial=0.0) > null:  # LAPACK takes any first pivot
         return np.zeros((len(scale), 0))
-    triangle, order, rank, _ = lapack.dpstrf(scaled.T, tol=NULL_PIVOT, overwrite_a=True)
+    triangle, order, rank, _ = lapack.dpstrf(scaled.T, tol=null, overwrite_a=True)
     inverse, _ = lapack.dtrtri(triangle[:rank, :rank])
     result = np.zeros((len(scale), rank))
     result[order[:rank] - 1] = np.triu(inverse)
     return result * scale[:, None]
+
+
+def unexplained(residual: Floats, metric: Floats, norms: Floats) -> Floats:
+    """What an exact factor left in each column; infinite if that is more than rounding explains."""
+    size = np.sqrt(np.einsum("ij,ij,i->j", residual, residual, metric))
+    return np.where(size <= 1e-8 * norms, size, np.inf)
 
 
 def _cross(rows: Part, columns: Part, weights: Floats | None) -> Floats:
@@ -35,17 +45,26 @@ def _cross(rows: Part, columns: Part, weights: Floats | None) -> Floats:
 
 
 class Tabulated:
-    """The parts `rest` net of the parts `first`, which belong to one effect."""
+    """Solves for the parts `layout.rest` net of the eliminated effect."""
 
-    def __init__(self, first: Sequence[Part], rest: Sequence[Part], weights: Floats | None) -> None:
-        self.first, self.rest, self.weights = first, rest, weights
+    @staticmethod
+    def suits(layout: Layout) -> bool:
+        """Whether the tables are so small that the kernels would gain nothing."""
+        nobs, groups = len(layout.first[0].codes), layout.first[0].size * len(layout.first)
+        return nobs < KERNEL_ROWS and layout.size <= 400 and groups * layout.size <= 500_000
+
+    def __init__(self, layout: Layout) -> None:
+        first, rest, weights = layout.first, layout.rest, layout.weights
+        self.first, self.rest = first, rest
         system = np.block([[_cross(a, b, weights) for b in rest] for a in rest])
         self.means = []  # for each of `first`, the coefficients of the columns of `rest` on it
         for part in first:
             cross = np.hstack([_cross(part, other, weights) for other in rest])
             self.means.append(cross * reciprocal(part.squares)[:, None])
             system -= cross.T @ self.means[-1]
-        self.whitener = whitener(system, np.concatenate([part.squares for part in rest]))
+        self.system, self.metric = system, reciprocal(layout.squares())
+        self.whitener = whitener(system, layout.pinned())
+        self.rank: int | None = self.whitener.shape[1]
 
     def reduce(self, sums: Sequence[Floats]) -> Floats:
         """What the fit of `first` alone explains of the sums of `rest`."""
@@ -53,7 +72,8 @@ class Tabulated:
 
     def solve(self, right: Floats, norms: Floats) -> tuple[Floats, Floats]:
         """The coefficients of `rest`, and the error that is left beyond rounding."""
-        return self.whitener @ (self.whitener.T @ right), np.zeros_like(norms)
+        x = self.whitener @ (self.whitener.T @ right)
+        return x, unexplained(right - self.system @ x, self.metric, norms)
 
     def substitute(self, sums: Sequence[Floats], solved: Floats) -> list[Floats]:
         """The coefficients of `first`, given those of `rest`."""

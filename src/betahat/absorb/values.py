@@ -83,7 +83,7 @@ class EffectValues:
         They are random coefficients less the solver's fit to the columns that those make.
         """
         absorber = self._absorber
-        if len(absorber.effects) == 1 or len(absorber.parts) == 2:
+        if len(absorber.effects) == 1 or (len(absorber.parts) == 2 and not absorber.lost_links):
             return []
         random = np.random.default_rng(0)
         tables = []

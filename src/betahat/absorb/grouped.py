@@ -1,0 +1,280 @@
+"""A large design's rows, grouped by the eliminated effect, and the passes over them.
+
+With D1 the eliminated effect's parts and D2 the rest, the reduced system is
+
+    S = D2'W D2 - D2'W D1 (D1'W D1)^+ D1'W D2 = [[A, B], [B', E]].
+
+Parts with few levels, such as years, are *narrow*: nearly every level meets each of theirs, so B
+and E are dense. The others are *wide*, and A is sparse, or is only ever applied.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.absorb import level_kernels, row_kernels
+from betahat.absorb.effects import NONE, Part, Tally, frozen, reciprocal, unsigned
+from betahat.absorb.sparse import Entries, Sparse
+from betahat.numerics.arrays import Floats
+from betahat.numerics.threads import map_ordered, single_blas
+
+T = TypeVar("T")
+
+_ROWS_PER_CHUNK = 1 << 17  # the least that is worth a thread
+_MOST_CHUNKS = 16
+_TABLE_CELLS = 1 << 16  # of the narrow parts' sums by group, at a time
+_NO_TABLES, _NO_ROWS = np.empty((0, 0, 0)), np.empty(0)
+
+
+class Groups(NamedTuple):
+    """The eliminated effect. Group g has the rows from starts[g] up to starts[g + 1]."""
+
+    starts: NDArray[np.uint32]
+    weights: Floats  # (n,), or empty
+    basis: Floats  # (slopes, n)
+    inverse: Floats  # (1 + slopes, groups): 1 / each part's weighted sum of squares
+
+
+class Side(NamedTuple):
+    """The wide parts, or the narrow ones."""
+
+    codes: NDArray[np.uint32]  # (parts, n)
+    values: Floats  # (slopes, n)
+    slots: NDArray[np.int64]  # each part's row of `values`, or -1 for dummies
+    offsets: NDArray[np.int64]  # where each part's levels start in the reduced system, and the end
+
+
+def to_lanes(table: Floats) -> Floats:
+    """(size, m) as (sets, size, 4), padded with zeros."""
+    lanes = np.zeros((-(-table.shape[1] // 4), len(table), 4))
+    for s, four in enumerate(lanes):
+        columns = table[:, 4 * s : 4 * s + 4]
+        four[:, : columns.shape[1]] = columns
+    return lanes
+
+
+def from_lanes(lanes: Floats, m: int) -> Floats:
+    """The reverse of `to_lanes`."""
+    return np.concatenate(list(lanes), axis=1)[:, :m]
+
+
+class Grouped:
+    """The parts `rest` net of the parts `first`. The first `wide` of `rest` are the wide ones."""
+
+    def __init__(
+        self,
+        first: Sequence[Part],
+        rest: Sequence[Part],
+        weights: Floats | None,
+        tally: Tally,
+        wide: int,
+    ) -> None:
+        self.nobs, self.longest = len(first[0].codes), int(tally.counts.max())
+        self._codes, self._in_order = unsigned(first[0].codes), tally.in_order
+        starts = np.zeros(len(tally.counts) + 1, dtype=np.uint32)
+        np.cumsum(tally.counts, out=starts[1:])
+        self._starts = starts
+        offsets = np.cumsum([0, *(part.size for part in rest)])
+        self.size, self.wide_size = int(offsets[-1]), int(offsets[wide])
+        self.squares = np.concatenate([part.squares for part in rest])
+
+        halves = rest[:wide], rest[wide:]
+        sloped = [[part.values for part in parts if part.values is not None] for parts in halves]
+        codes = [[unsigned(part.codes) for part in parts] for parts in halves]
+        tasks: list[tuple[Sequence[Any], type]] = [
+            *((columns, np.uint32) for columns in codes),
+            *((columns, np.float64) for columns in sloped),
+            ([part.values for part in first[1:]], np.float64),
+            ([] if weights is None else [weights], np.float64),
+        ]
+        work = map if self._in_order else map_ordered
+        *stacks, basis, weighting = work(lambda task: self._stack(*task), tasks)
+        inverse = _stacked([reciprocal(part.squares) for part in first])
+        self.groups = Groups(starts, NONE if weights is None else weighting[0], basis, inverse)
+        self.wide = Side(stacks[0], stacks[2], _slots(halves[0]), offsets[: wide + 1])
+        self.narrow = Side(stacks[1], stacks[3], _slots(halves[1]), offsets[wide:])
+
+    def reduce(self, sums: Sequence[Floats]) -> Floats:
+        """What the fit of `first` alone explains of the sums of `rest`."""
+        m, stacked = sums[0].shape[1], frozen(_stacked(sums))
+
+        def work(span: tuple[int, int]) -> Floats:
+            out = np.zeros((-(-m // 4), self.size, 4))
+            self._sweep(span, sums=stacked, out=out)
+            return out
+
+        return from_lanes(self._total(work, self.size * 4), m)
+
+    def substitute(self, sums: Sequence[Floats], solved: Floats) -> list[Floats]:
+        """The coefficients of `first`, given those of `rest`."""
+        x, stacked = to_lanes(solved), frozen(_stacked(sums))
+        fitted = np.empty(stacked.shape)
+        self.each(lambda span: self._sweep(span, x=x, sums=stacked, fitted=fitted))
+        return list(fitted)
+
+    def apply(self, x: Floats) -> Floats:
+        """A x, for x (wide size, 4), without A."""
+        starts, weights, basis, inverse = self.groups
+        plain = not len(basis) and self.wide.slots.tolist() == [-1]
+        narrow = self.narrow._replace(slots=self.narrow.slots[:0])
+
+        def work(span: tuple[int, int]) -> Floats:
+            out = np.zeros(x.shape)
+            if plain:
+                codes = self.wide.codes[0]
+                row_kernels.laplacian(starts, weights, codes, inverse[0], *span, x, out)
+            else:
+                self._sweep(span, narrow, x=x[None], out=out[None])
+            return out
+
+        return self._total(work, x.size * 8)
+
+    def add_squares(self, coefficients: Floats, squares: Floats) -> None:
+        """Add to each grouped row its sum of squares of D2 @ coefficients, net of `first`."""
+        x = to_lanes(coefficients)
+        if len(x):
+            self.each(lambda span: self._sweep(span, x=x, squares=squares))
+
+    def dense_blocks(self) -> tuple[Floats, Floats, Floats]:
+        """B, E, and an estimate of A's diagonal that is exact unless groups return to a level."""
+        narrow = self.size - self.wide_size
+        width = narrow // 4 * 4 + 4
+        inverse = self.groups.inverse
+        step = max(_TABLE_CELLS // (width * len(inverse)), min(width, 1024))
+
+        def work(span: tuple[int, int]) -> Floats:
+            out = np.zeros((self.size, width))
+            border, corner = out[: self.wide_size], out[self.wide_size :]
+            crossed = np.zeros((narrow, narrow) if len(self.narrow.slots) > 1 else (0, 0))
+            for g0 in range(*span, step):
+                g1 = min(g0 + step, span[1])
+                table = np.zeros((len(inverse), g1 - g0, width))
+                row_kernels.tabulate(self.groups, self.narrow, g0, g1, table, crossed)
+                if self.wide_size:
+                    row_kernels.border(self.groups, self.wide, self.narrow, g0, g1, table, border)
+                row_kernels.scale_table(table, inverse, g0)
+                rows = table.reshape(-1, width)
+                corner -= (rows.T @ rows)[:narrow]
+            if crossed.size:
+                corner[:, :narrow] += crossed + crossed.T
+            return out
+
+        with single_blas():
+            out = self._total(work, self.size * width * 2)
+        corner = out[self.wide_size :, :narrow]
+        corner[np.diag_indices(narrow)] += self.squares[self.wide_size :]
+        return out[: self.wide_size, :narrow], corner, out[: self.wide_size, -1].copy()
+
+    def assemble(
+        self, per_level: float, per_row: float, most_pairs: float, sampled: bool = False
+    ) -> Sparse | None:
+        """A, or None once it has more entries than `per_level` and `per_row` allow so far.
+
+        It also gives up after visiting `most_pairs` pairs of levels within groups.
+        """
+        spans = self._spans(self.nobs // 4)
+        refused = False
+
+        def work(span: tuple[int, int]) -> tuple[Entries, Floats]:
+            nonlocal refused
+            entries, diagonal, scratch = Entries(), np.zeros(self.wide_size), self.scratch()
+            (g, g1), pairs = span, 0
+            while g < g1 and not refused:
+                tables = entries.keys, entries.totals, diagonal
+                until = min(g + (g1 - span[0]) // 16 + 1, g1)
+                g, added, visited, wanted = row_kernels.assemble(
+                    self.groups, self.wide, g, until, scratch, *tables, entries.room, sampled
+                )
+                entries.count += added
+                pairs += visited
+                rows = int(self._starts[g]) - int(self._starts[span[0]])
+                allowed = per_level * self.wide_size + per_row * rows + (1 << 14)
+                if max(entries.count, wanted) > allowed or pairs * len(spans) > most_pairs:
+                    refused = True
+                elif wanted:
+                    entries.reserve(wanted)
+            return entries, diagonal
+
+        pieces = map_ordered(work, spans)
+        entries, diagonal = next(pieces)
+        for more, more_diagonal in pieces:
+            if not refused:
+                entries.add(more.keys, more.totals, more.count)
+                diagonal += more_diagonal
+        return None if refused else entries.by_rows(diagonal)
+
+    def scratch(self) -> tuple[Any, ...]:
+        """Room for the kernels to list the levels that one group meets."""
+        parts = len(self.wide.slots)
+        cells = min(self.longest * parts, self.wide_size)
+        sums = np.empty((cells, len(self.groups.inverse) + 1))
+        place = np.zeros(self.wide_size, dtype=np.uint32)
+        return place, np.empty(cells, dtype=np.int64), sums, np.empty(parts, dtype=bool)
+
+    def ungroup(self, values: Floats) -> Floats:
+        """Values of grouped rows, in the sample's order."""
+        if self._in_order:
+            return values
+        result = np.empty_like(values)
+        result[self._stack([np.arange(self.nobs, dtype=np.uint32)], np.uint32)[0]] = values
+        return result
+
+    def _stack(self, columns: Sequence[Any], dtype: type) -> Any:
+        """(len(columns), n), grouped. One column that is in order already is not copied."""
+        if self._in_order and len(columns) == 1:
+            return frozen(columns[0][None])
+        stack: Any = np.empty((len(columns), self.nobs), dtype=dtype)
+        for source, target in zip(columns, stack):
+            if self._in_order:
+                target[:] = source
+            else:
+                level_kernels.regroup(self._codes, self._starts.copy(), frozen(source), target)
+        return frozen(stack)
+
+    def _sweep(
+        self,
+        span: tuple[int, int],
+        narrow: Side | None = None,
+        *,
+        x: Floats = _NO_TABLES,
+        sums: Floats = _NO_TABLES,
+        fitted: Floats = _NO_TABLES,
+        out: Floats = _NO_TABLES,
+        squares: Floats = _NO_ROWS,
+    ) -> None:
+        rows = np.empty((row_kernels.TILE + self.longest + 1, 4))
+        sides = self.wide, self.narrow if narrow is None else narrow
+        row_kernels.sweep(self.groups, *sides, *span, x, frozen(sums), fitted, out, squares, rows)
+
+    def _spans(self, least_rows: int) -> list[tuple[int, int]]:
+        """Runs of groups with equal numbers of rows. The thread count has no say in them."""
+        count = min(max(self.nobs // max(least_rows, _ROWS_PER_CHUNK), 1), _MOST_CHUNKS)
+        count = 1 << count.bit_length() - 1
+        rows = np.linspace(0, self.nobs, count + 1).astype(np.uint32)
+        return list(itertools.pairwise(np.searchsorted(self._starts, rows).tolist()))
+
+    def each(self, work: Callable[[tuple[int, int]], T]) -> list[T]:
+        """`work` on spans of groups that cover them all."""
+        return list(map_ordered(work, self._spans(0)))
+
+    def _total(self, work: Callable[[tuple[int, int]], Floats], least_rows: int) -> Floats:
+        """The sum of `work` over spans, which are long enough to pay for an output each."""
+        pieces: Iterator[Floats] = map_ordered(work, self._spans(least_rows))
+        total = next(pieces)
+        for piece in pieces:
+            total += piece
+        return total
+
+
+def _stacked(tables: Sequence[Floats]) -> Floats:
+    return tables[0][None] if len(tables) == 1 else np.stack(tables)
+
+
+def _slots(parts: Sequence[Part]) -> NDArray[np.int64]:
+    sloped = np.array([part.values is not None for part in parts], dtype=bool)
+    return np.where(sloped, np.cumsum(sloped) - 1, -1).astype(np.int64)

@@ -1,0 +1,100 @@
+"""Which parts are eliminated and which are solved for, and what is known of the null space."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.absorb.effects import Part, Tally, level_sums
+from betahat.numerics.arrays import Codes, Floats
+
+if TYPE_CHECKING:
+    from betahat.absorb.grouped import Grouped
+
+_NARROW = 256  # the most levels that border a sparse system as dense columns
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Islands:
+    """The components that one effect forms with the eliminated one. Each is a null vector."""
+
+    count: int
+    labels: Codes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """The eliminated effect's parts, and the rest, whose levels in turn are the unknowns."""
+
+    first: tuple[Part, ...]
+    rest: tuple[Part, ...]  # the largest first
+    weights: Floats | None
+    tally: Tally  # of the eliminated effect
+    islands: dict[int, Islands]  # for each set of dummies in `rest`
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.rest)
+
+    @property
+    def two_way(self) -> bool:
+        """Whether there are just two sets of dummies, so that the reduced system is a Laplacian."""
+        return len(self.first) == len(self.rest) == len(self.islands) == 1
+
+    @property
+    def most_rank(self) -> int:
+        """The reduced system's rank, unless effects are collinear in a way that we cannot see."""
+        used = sum(np.count_nonzero(part.squares) for part in self.rest)
+        return int(used - sum(islands.count for islands in self.islands.values()))
+
+    def span(self, p: int) -> slice:
+        """Where the levels of rest[p] lie among the unknowns."""
+        start = sum(part.size for part in self.rest[:p])
+        return slice(start, start + self.rest[p].size)
+
+    def squares(self) -> Floats:
+        """The diagonal of D2'W D2."""
+        return np.concatenate([part.squares for part in self.rest])
+
+    def pinned(self) -> Floats:
+        """The same with 0 for the heaviest level of each island, which a factor leaves out."""
+        pinned = self.squares()
+        for p, islands in self.islands.items():
+            squares = self.rest[p].squares
+            heaviest, chosen = np.zeros(islands.count), np.empty(islands.count, dtype=np.intp)
+            np.maximum.at(heaviest, islands.labels, squares)
+            levels = np.flatnonzero(squares == heaviest[islands.labels])
+            chosen[islands.labels[levels]] = levels
+            pinned[self.span(p)][chosen] = 0.0
+        return pinned
+
+    def consistent(self, right: Floats) -> Floats:
+        """A right-hand side sums to zero on each island, but for rounding, which this removes."""
+        right = right.copy()
+        for p, islands in self.islands.items():
+            own, squares = right[self.span(p)], self.rest[p].squares
+            share = squares / level_sums(islands.labels, islands.count, squares)[islands.labels]
+            if islands.count == 1:
+                excess = np.ones(len(own)) @ own
+            else:
+                sums = [np.bincount(islands.labels, column) for column in own.T]
+                excess = np.column_stack(sums).take(islands.labels, axis=0)
+            own -= share[:, None] * excess
+        return right
+
+    def wide_count(self) -> int:
+        """How many of `rest` are wide. The dense blocks may cost about as much as a few passes."""
+        nobs, groups = len(self.first[0].codes), self.first[0].size * len(self.first)
+        for count in range(len(self.rest)):
+            narrow = sum(part.size for part in self.rest[count:])
+            cheap = groups * narrow * (narrow + 32) + narrow**3 <= 600 * nobs + 1e7
+            if cheap and (count == 0 or (narrow <= _NARROW and self.size * narrow <= nobs + 1e6)):
+                return count
+        return len(self.rest)
+
+    def grouped(self, wide: int) -> Grouped:
+        from betahat.absorb.grouped import Grouped
+
+        return Grouped(self.first, self.rest, self.weights, self.tally, wide)
