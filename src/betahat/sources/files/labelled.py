@@ -32,6 +32,8 @@ class LabelledReader(Reader):
         super().__init__(file)
         with self.stored.guard():
             _, meta = self._load(metadataonly=True)
+            if file.extension == ".xpt":
+                self._check_transport_length(sum(meta.variable_storage_width.values()))
         self.stored_names: list[str] = meta.column_names
         # SPSS and SAS ignore the case of names; Stata does not.
         header = column_names(meta.column_names, () if file.kind == "stata" else wanted)
@@ -47,6 +49,18 @@ class LabelledReader(Reader):
             options["encoding"] = self.file.encoding
         read = getattr(pyreadstat, function)
         return read(self.stored.seekable(), output_format="dict", **options)
+
+    def _check_transport_length(self, row_bytes: int) -> None:
+        """A SAS transport file has no row count, but ends in whole rows and then blanks."""
+        with self.stored.open() as stream:
+            size, start, last = 0, None, b""
+            while block := stream.read(80 << 14):  # whole records, so that no marker is split
+                if start is None and (at := block.find(b"HEADER RECORD*******OBS")) >= 0:
+                    start = size + at + 80
+                size, last = size + len(block), last[-row_bytes:] + block
+        spare = (size - (start or size)) % row_bytes
+        if size % 80 or last[len(last) - spare :].strip(b" \0"):
+            raise DataError(f"{self.file.name} is cut off inside a row. Copy or save it again.")
 
     def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
         for name in columns:

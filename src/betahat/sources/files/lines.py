@@ -17,7 +17,7 @@ from betahat.sources.files.options import option
 STRETCH_BYTES = 1 << 22
 LONGEST_LINE = 1 << 26
 # A table has too little prose to tell the other code pages apart; those take `encoding=`.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _ENCODING_BYTES = 1 << 22
 
 
@@ -54,7 +54,7 @@ def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
     """The file from its first line to its last, with the lines of `skip=` left empty."""
     with stored.guard(), stored.open() as stream:
         read = stream.read
-        if codecs.lookup(encoding).name != "utf-8":
+        if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
             text = io.TextIOWrapper(stream, encoding, newline="")
 
             def read(size: int) -> bytes:
@@ -77,7 +77,7 @@ def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
 
 def wrong_encoding(place: str, encoding: str) -> DataError:
     """The error for bytes that are not text in the encoding used."""
-    other = "cp1252" if "utf" in encoding.lower() else "cp1250"
+    other = "cp1250" if "1252" in encoding else "cp1252"
     return DataError(
         f"{place} is not valid {encoding} text: the file is cut off or has another encoding. "
         f"Name the encoding as in {option('encoding', other)}."
