@@ -37,6 +37,7 @@ SAME = {
     "trailing minus": CLEAN.replace("-2.25", "2.25-"),
     "padded": CLEAN.replace(",", " , "),
     "padded quotes": 'y, x, town\n1.5, 10, "Köln"\n-2.25, "2,000", "Évry"\n3, 30, "Köln"\n',
+    "accents apart": CLEAN.replace("ö", "o\u0308", 1),
     "title": "How y varies with x by town\n\n" + CLEAN,
     "metadata": "Outcome,y\nSource,survey\n\n" + CLEAN,
     "comments": f"# made by hand\n# {HEAD}\n# checked\n{BODY}",
@@ -133,6 +134,7 @@ def test_dates(read):
     assert days("y,x\n1,2024-02-01\n2,2024-2-13\n") == expected
     assert days("y,x\n1,1/2/2024\n2,13/2/2024\n") == expected
     assert days("y,x\n1,2/1/2024\n2,2/13/2024\n") == expected
+    assert days('y,x\n1,01feb2024\n2,"February 13, 2024"\n') == expected
     assert days("y,x\n1,01/02/2024\n", dates="dmy") == expected[:1]
     with pytest.raises(DataError, match=r"line 2.*dates="):
         days("y,x\n1,01/02/2024\n")

@@ -1,4 +1,4 @@
-"""Dates written as text: ISO 8601, or day and month in an order that the column proves."""
+"""Dates written as text: ISO 8601, with a named month, or in an order that the column proves."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from betahat.sources.files.options import option
 _TIME = r"(?:[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?"
 _YEAR_FIRST = rf"^(\d{{4}})[-/.](\d\d?)[-/.](\d\d?)({_TIME})$"
 _YEAR_LAST = rf"^(\d\d?)[-/.](\d\d?)[-/.](\d{{4}})({_TIME})$"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_NAMED = rf"^(?:\d\d?[ -]?{_MONTH}[ -]?|{_MONTH} \d\d?,? )\d{{4}}{_TIME}$"
 _ABOVE_12 = r"(?:1[3-9]|[23]\d)"
 
 
 def look_like_dates(cells: pa.Array) -> pa.Array:
     """Which cells are written as dates."""
-    return matches(cells, f"{_YEAR_FIRST}|{_YEAR_LAST}")
+    return matches(cells, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
 
 
 def evident_order(cells: pa.Array) -> str | None:
-    """ "dmy" or "mdy", if a day above 12 or the points of 01.02.2024 prove it."""
+    """The order, "dmy" or "mdy", if a day above 12 or the points of 01.02.2024 prove it."""
     if matches(cells, rf"^{_ABOVE_12}[-/.]|^\d\d?\.(?:0?\d|1[012])\.").true_count:
         return "dmy"
     return "mdy" if matches(cells, rf"^\d\d?[-/.]{_ABOVE_12}[-/.]").true_count else None
@@ -39,6 +41,7 @@ def parse_dates(cells: pa.Array, order: str | None, fault: Fault) -> tuple[pa.Ar
     iso = pc.replace_substring_regex(
         iso, _YEAR_LAST, r"\3-\2-\1\4" if order == "dmy" else r"\3-\1-\2\4"
     )
-    moments = pd.to_datetime(iso.to_pylist(), format="ISO8601", errors="coerce", utc=True)
+    style = "mixed" if matches(iso, _NAMED).true_count else "ISO8601"
+    moments = pd.to_datetime(iso.to_pylist(), format=style, errors="coerce", utc=True)
     values = pa.array(moments.tz_localize(None).as_unit("us")).take(coded.indices)
     return values, pc.and_(cells.is_valid(), values.is_null())

@@ -170,7 +170,11 @@ class DelimitedReader(WrittenReader):
                 return None
             if stretch.last and stretch.data.count(b'"', stretch.data.rfind(b"\n", 0, -1) + 1) % 2:
                 return None
-        columns = {at: table[str(at)].combine_chunks() for at in types}
+        parsed = {at: table[str(at)] for at in types}
+        columns = {
+            at: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for at, column in parsed.items()
+        }
         return None if self._has_blank_row(stretch, columns) else columns
 
     def _has_blank_row(self, stretch: Stretch, columns: dict[int, pa.Array]) -> bool:

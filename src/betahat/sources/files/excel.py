@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from betahat.errors import DataError, OptionError, listing, suggestion
 from betahat.sources.files import numbers
@@ -46,7 +52,7 @@ class ExcelReader(WrittenReader):
     def _workbook(self) -> CalamineWorkbook:
         # Given a stream, calamine goes by the content: many an .xls is an .xlsx by another name.
         with self.stored.open() as stream:
-            return CalamineWorkbook.from_filelike(pa.BufferReader(stream.read()))
+            return CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
 
     def _choose_sheet(self, book: CalamineWorkbook, wanted: Collection[str]) -> tuple[str, Grid]:
         file, names = self.file, book.sheet_names
@@ -149,9 +155,13 @@ class ExcelReader(WrittenReader):
 
 def _grid(book: CalamineWorkbook, name: str) -> Grid:
     """A sheet's cells from A1. A cell that is merged down several rows holds in each of them."""
-    sheet = book.get_sheet_by_name(name)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # OpenDocument
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     grid: Grid = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in grid[top + 1 : bottom + 1]:
             if left < len(row):
                 row[left] = grid[top][left]

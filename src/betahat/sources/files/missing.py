@@ -14,12 +14,10 @@ from betahat.sources.files.options import File
 _ANYWHERE = (
     *("", ".", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N", "NaT"),
     *("#N/A", "#NA", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NV", "#N/D"),
+    *(f".{letter}" for letter in "." + string.ascii_lowercase),  # the World Bank's, and Stata's
 )
 # In a column of text these may be levels: "None" is an answer to "Which degree do you hold?".
-_AMONG_NUMBERS = (
-    *("na", "Na", "n.a.", "N.A.", "n.a", "N/a", "NAN", "-nan", "Null", "None", "..", "..."),
-    *(f".{letter}" for letter in string.ascii_lowercase),  # Stata's extended missing values
-)
+_AMONG_NUMBERS = ("na", "Na", "n.a.", "N.A.", "n.a", "N/a", "NAN", "-nan", "Null", "None", "...")
 
 
 @functools.lru_cache(maxsize=16)

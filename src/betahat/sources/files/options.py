@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import os
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import PurePath
@@ -128,7 +127,8 @@ def option(name: str, *values: object) -> str:
     flag = "--file-format" if name == "format" else "--" + name.replace("_", "-")
     choices = " or ".join(repr(value) for value in values)
     word = values[0][0] if isinstance(values[0], list) else values[0]
-    return f"bh.File(..., {name}={choices}) or {flag} {shlex.quote(str(word))}"
+    typed = f" {word}" if str(word).isalnum() else f"={str(word)!r}"
+    return f"bh.File(..., {name}={choices}) or {flag}{typed}"
 
 
 def _several(value: object) -> tuple[Any, ...]:

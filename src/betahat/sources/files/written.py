@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
@@ -134,6 +135,8 @@ class WrittenReader(Reader):
             )
 
     def _one_spelling(self, name: str, distinct: pa.Array) -> pa.Array:
+        if pc.string_is_ascii(distinct).false_count:  # a Mac may write é as e and an accent
+            distinct = pa.array([unicodedata.normalize("NFC", s) for s in distinct.to_pylist()])
         folded = pc.utf8_lower(distinct).dictionary_encode()
         if len(folded.dictionary) == len(distinct) or self.file.case == "keep":
             return distinct
