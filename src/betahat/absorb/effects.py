@@ -85,6 +85,13 @@ def unsigned(codes: Codes) -> NDArray[np.uint32]:
 NONE = frozen(np.empty(0))  # what a kernel is given in place of None
 
 
+def aligned(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no four lanes straddle two."""
+    room = np.zeros(math.prod(shape) + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + math.prod(shape)].reshape(shape)
+
+
 def tally(codes: Codes, size: int) -> Tally:
     if len(codes) < KERNEL_ROWS:
         counts = np.bincount(codes, minlength=size).astype(np.uint32)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.absorb import graph_kernels, row_kernels
-from betahat.absorb.effects import reciprocal
+from betahat.absorb.effects import aligned, reciprocal
 from betahat.absorb.grouped import Groups
 from betahat.absorb.sparse import Sparse, positions
 from betahat.absorb.tabulated import NULL_PIVOT
@@ -37,7 +37,7 @@ class Envelope:
         self.scale = scale[self.order, None]
         origins = np.cumsum(self.widths) - self.widths - self.first
         self.factor = self.first, origins, np.empty(self.entries), np.zeros(len(scale))
-        rows = np.empty((self.widths.max() + 8, 4))
+        rows = aligned(self.widths.max() + 8, 4)
         graph_kernels.factor_envelope(
             tuple(self.matrix), self.order, self.position, scale, NULL_PIVOT, self.factor, rows
         )
@@ -87,7 +87,7 @@ class Approximate:
             columns, values = np.tile(columns, 2), np.tile(values, 2)
 
     def add_solution(self, right: Floats, out: Floats) -> None:
-        room = np.empty((len(self.unknowns), 4))
+        room = aligned(len(self.unknowns), 4)
         graph_kernels.add_approximate(self.factor, self.unknowns, self.signs, right, room, out)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.absorb import graph_kernels
-from betahat.absorb.effects import reciprocal
+from betahat.absorb.effects import aligned, reciprocal
 from betahat.numerics.arrays import Floats
 
 # All of these are relative to the weighted norm of the column that is being fitted.
@@ -51,7 +51,7 @@ def iterate(
     patient: bool,
 ) -> Attempt:
     """Solve from zero. Unless `patient`, give up once the rate so far would overrun `budget` steps."""
-    x, residual, direction = np.zeros_like(right), right.copy(), np.zeros_like(right)
+    x, residual, direction = np.zeros_like(right), right.copy(), aligned(*right.shape)
     best, best_size, error = np.zeros_like(right), np.full(4, np.inf), np.full(4, np.inf)
     waited, done, energy = np.zeros(4), np.zeros(4, dtype=bool), np.zeros(4)
     steps: list[Floats] = []

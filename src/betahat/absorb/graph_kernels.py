@@ -7,11 +7,10 @@ Vectors are (size, 4), four columns side by side. A sparse matrix is `starts`, `
 
 import numpy as np
 
-from betahat.absorb.lanes import add, load, spread, store
-from betahat.numerics.jit import kernel
+from betahat.absorb.lanes import add, bare, load, spread, store
 
 
-@kernel
+@bare
 def dots(a, b, scale, out):
     """out = sum of a * b * scale over the rows; an empty `scale` stands for ones."""
     total = spread(0.0)
@@ -20,20 +19,20 @@ def dots(a, b, scale, out):
     store(out, 0, total)
 
 
-@kernel
+@bare
 def update(y, keep, x, step):
     """y = y * keep + x * step, with a factor for each column."""
     for i in range(len(y)):
         store(y, i, load(y, i) * load(keep, 0) + load(x, i) * load(step, 0))
 
 
-@kernel
+@bare
 def scale_rows(x, scale, out):
     for i in range(len(scale)):
         store(out, i, load(x, i) * scale[i])
 
 
-@kernel
+@bare
 def fill_rows(keys, totals, starts, columns, values):
     """Turn a hash table of entries into rows. `starts` is zeros, two longer than the rows."""
     for key in keys:
@@ -51,7 +50,7 @@ def fill_rows(keys, totals, starts, columns, values):
                 j, k = k, j
 
 
-@kernel
+@bare
 def multiply(starts, columns, values, diagonal, x, out):
     for j in range(len(diagonal)):
         total = load(x, j) * diagonal[j]
@@ -60,7 +59,18 @@ def multiply(starts, columns, values, diagonal, x, out):
         store(out, j, total)
 
 
-@kernel
+@bare
+def add_border(border, narrow, x, inner, out, total):
+    """out = inner + B narrow, and total += B' x, in one reading of B."""
+    for j in range(len(border)):
+        own, row = load(x, j), load(inner, j)
+        for t in range(border.shape[1]):
+            row = row + load(narrow, t) * border[j, t]
+            add(total, t, own * border[j, t])
+        store(out, j, row)
+
+
+@bare
 def breadth_first(starts, columns, order, depth):
     """Order each component outwards from a far end of it (Cuthill and McKee 1969).
 
@@ -89,7 +99,7 @@ def breadth_first(starts, columns, order, depth):
         done, layer = end, depth[order[end - 1]] + 1
 
 
-@kernel
+@bare
 def profile(starts, columns, position, first):
     """The first column of each reordered row."""
     for j in range(len(position)):
@@ -99,7 +109,7 @@ def profile(starts, columns, position, first):
         first[position[j]] = least
 
 
-@kernel
+@bare
 def fill_lower(starts, columns, values, diagonal, position, origins, entries):
     """Write the reordered matrix's entry (j, k), k <= j, to entries[origins[j] + k]."""
     for node in range(len(position)):
@@ -110,7 +120,7 @@ def fill_lower(starts, columns, values, diagonal, position, origins, entries):
                 entries[origins[j] + position[columns[i]]] = values[i]
 
 
-@kernel
+@bare
 def forward(first, origins, entries, inverse, lo, hi, x):
     """Solve L y = x in place on rows lo..hi-1, x being zero before them; x[0] is row lo.
 
@@ -133,7 +143,7 @@ def forward(first, origins, entries, inverse, lo, hi, x):
         store(x, j - lo, (a * inverse[j] + 1e-120) - 1e-120)
 
 
-@kernel
+@bare
 def backward(first, origins, entries, inverse, x):
     """Solve L' y = x in place."""
     for j in range(len(first) - 1, -1, -1):
@@ -143,7 +153,7 @@ def backward(first, origins, entries, inverse, x):
             store(x, k, load(x, k) - solved * entries[np.uint64(origins[j] + k)])
 
 
-@kernel
+@bare
 def factor_envelope(matrix, order, position, scale, null, factor, rows):
     """Cholesky factor of the reordered matrix, scaled on both sides, four rows at a time.
 
@@ -177,7 +187,7 @@ def factor_envelope(matrix, order, position, scale, null, factor, rows):
             store(rows, j - lo, left * inverse[j])
 
 
-@kernel
+@bare
 def eliminate(edges, scratch, node, factor):
     """Approximate Cholesky factor of a graph Laplacian (Kyng and Sachdeva 2016).
 
@@ -233,7 +243,7 @@ def eliminate(edges, scratch, node, factor):
     return node
 
 
-@kernel
+@bare
 def hang_edges(starts, columns, values, position, edges):
     """The lists that `eliminate` starts from."""
     heads, following, targets, weights = edges
@@ -246,7 +256,7 @@ def hang_edges(starts, columns, values, position, edges):
                 edge += 1
 
 
-@kernel
+@bare
 def add_approximate(factor, nodes, signs, right, x, out):
     """out += the factor's solution for `right`, whose rows `nodes` it covers. `x` is room."""
     starts, columns, values, inverse = factor
@@ -264,7 +274,7 @@ def add_approximate(factor, nodes, signs, right, x, out):
         add(out, nodes[j], total * signs[j])
 
 
-@kernel
+@bare
 def peel(ends, degree, incident, children, parents, edges):
     """List a forest's edges from the leaves inwards. `degree` and `incident` start at zero."""
     for edge in range(len(ends)):
@@ -285,7 +295,7 @@ def peel(ends, degree, incident, children, parents, edges):
             node = parent
 
 
-@kernel
+@bare
 def flow_energy(children, parents, resistance, demand, out):
     """The energy of the one flow along a forest that meets `demand`, which is used up."""
     total = spread(0.0)

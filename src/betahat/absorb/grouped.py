@@ -12,13 +12,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.absorb import level_kernels, row_kernels
-from betahat.absorb.effects import NONE, Part, Tally, frozen, reciprocal, unsigned
+from betahat.absorb.effects import NONE, Part, Tally, aligned, frozen, reciprocal, unsigned
 from betahat.absorb.sparse import Entries, Sparse
 from betahat.numerics.arrays import Floats
 from betahat.numerics.threads import map_ordered, single_blas
@@ -51,7 +52,7 @@ class Side(NamedTuple):
 
 def to_lanes(table: Floats) -> Floats:
     """(size, m) as (sets, size, 4), padded with zeros."""
-    lanes = np.zeros((-(-table.shape[1] // 4), len(table), 4))
+    lanes = aligned(-(-table.shape[1] // 4), len(table), 4)
     for s, four in enumerate(lanes):
         columns = table[:, 4 * s : 4 * s + 4]
         four[:, : columns.shape[1]] = columns
@@ -104,7 +105,7 @@ class Grouped:
         m, stacked = sums[0].shape[1], frozen(_stacked(sums))
 
         def work(span: tuple[int, int]) -> Floats:
-            out = np.zeros((-(-m // 4), self.size, 4))
+            out = aligned(-(-m // 4), self.size, 4)
             self._sweep(span, sums=stacked, out=out)
             return out
 
@@ -124,7 +125,7 @@ class Grouped:
         narrow = self.narrow._replace(slots=self.narrow.slots[:0])
 
         def work(span: tuple[int, int]) -> Floats:
-            out = np.zeros(x.shape)
+            out = aligned(*x.shape)
             if plain:
                 codes = self.wide.codes[0]
                 row_kernels.laplacian(starts, weights, codes, inverse[0], *span, x, out)
@@ -146,17 +147,24 @@ class Grouped:
         width = narrow // 4 * 4 + 4
         inverse = self.groups.inverse
         step = max(_TABLE_CELLS // (width * len(inverse)), min(width, 1024))
+        spans = itertools.starmap(slice, itertools.pairwise(self.wide.offsets))
+        parts = [
+            (codes, NONE if slot < 0 else self.wide.values[slot], own)
+            for codes, slot, own in zip(self.wide.codes, self.wide.slots, spans)
+        ]
 
         def work(span: tuple[int, int]) -> Floats:
-            out = np.zeros((self.size, width))
-            border, corner = out[: self.wide_size], out[self.wide_size :]
+            out = aligned(self.size, width)
+            corner = out[self.wide_size :]
             crossed = np.zeros((narrow, narrow) if len(self.narrow.slots) > 1 else (0, 0))
             for g0 in range(*span, step):
                 g1 = min(g0 + step, span[1])
-                table = np.zeros((len(inverse), g1 - g0, width))
+                table = aligned(len(inverse), g1 - g0, width)
                 row_kernels.tabulate(self.groups, self.narrow, g0, g1, table, crossed)
-                if self.wide_size:
-                    row_kernels.border(self.groups, self.wide, self.narrow, g0, g1, table, border)
+                for codes, values, own in parts:
+                    row_kernels.border(
+                        self.groups, codes, values, self.narrow, g0, g1, table, out[own]
+                    )
                 row_kernels.scale_table(table, inverse, g0)
                 rows = table.reshape(-1, width)
                 corner -= (rows.T @ rows)[:narrow]
@@ -166,47 +174,67 @@ class Grouped:
 
         with single_blas():
             out = self._total(work, self.size * width * 2)
+        for _, values, own in parts:
+            if len(values):
+                out[own, -1] += self.squares[own]
         corner = out[self.wide_size :, :narrow]
         corner[np.diag_indices(narrow)] += self.squares[self.wide_size :]
-        return out[: self.wide_size, :narrow], corner, out[: self.wide_size, -1].copy()
+        return (
+            out[: self.wide_size, :narrow].copy(),
+            corner.copy(),
+            out[: self.wide_size, -1].copy(),
+        )
 
     def assemble(
         self, per_level: float, per_row: float, most_pairs: float, sampled: bool = False
     ) -> Sparse | None:
-        """A, or None once it has more entries than `per_level` and `per_row` allow so far.
+        """A, or None once it has more entries than `per_level` and `per_row` allow, pro rata.
 
         It also gives up after visiting `most_pairs` pairs of levels within groups.
         """
-        spans = self._spans(self.nobs // 4)
+        chosen = self._movers
+        shares = np.array_split(chosen, min(len(self._spans(0)), 8))
+        allowed = (per_level * self.wide_size + per_row * self.nobs) / max(len(chosen), 1)
         refused = False
 
-        def work(span: tuple[int, int]) -> tuple[Entries, Floats]:
+        def work(share: NDArray[np.uint32]) -> tuple[Entries, Floats]:
             nonlocal refused
             entries, diagonal, scratch = Entries(), np.zeros(self.wide_size), self.scratch()
-            (g, g1), pairs = span, 0
-            while g < g1 and not refused:
+            done, pairs = 0, 0
+            while done < len(share) and not refused:
                 tables = entries.keys, entries.totals, diagonal
-                until = min(g + (g1 - span[0]) // 16 + 1, g1)
-                g, added, visited, wanted = row_kernels.assemble(
-                    self.groups, self.wide, g, until, scratch, *tables, entries.room, sampled
+                some = share[done : done + len(share) // 8 + 1]
+                count, added, visited, wanted = row_kernels.assemble(
+                    self.groups, self.wide, some, scratch, *tables, entries.room, sampled
                 )
-                entries.count += added
-                pairs += visited
-                rows = int(self._starts[g]) - int(self._starts[span[0]])
-                allowed = per_level * self.wide_size + per_row * rows + (1 << 14)
-                if max(entries.count, wanted) > allowed or pairs * len(spans) > most_pairs:
+                done, pairs, entries.count = done + count, pairs + visited, entries.count + added
+                # The first groups have no entries in common with earlier ones, hence the slack.
+                most = allowed * (done + len(chosen) / 64) + (1 << 13)
+                if max(entries.count, wanted) > most or pairs * len(shares) > most_pairs:
                     refused = True
                 elif wanted:
                     entries.reserve(wanted)
             return entries, diagonal
 
-        pieces = map_ordered(work, spans)
+        pieces = map_ordered(work, shares)
         entries, diagonal = next(pieces)
         for more, more_diagonal in pieces:
             if not refused:
                 entries.add(more.keys, more.totals, more.count)
                 diagonal += more_diagonal
         return None if refused else entries.by_rows(diagonal)
+
+    @cached_property
+    def _movers(self) -> NDArray[np.uint32]:
+        """The groups that add to A. Like ones are adjacent, so their entries stay in the cache."""
+        least = np.empty(len(self._starts) - 1, dtype=np.uint32)
+        self.each(lambda span: row_kernels.least_levels(self._starts, self.wide, *span, least))
+        counts = np.zeros(self.wide_size + 1, dtype=np.uint32)
+        level_kernels.count(frozen(least), counts)
+        cursor = np.cumsum(counts, dtype=np.uint32) - counts
+        order, numbers = np.empty_like(least), np.arange(len(least), dtype=np.uint32)
+        level_kernels.regroup(frozen(least), cursor, frozen(numbers), order)
+        return order[counts[0] :]
 
     def scratch(self) -> tuple[Any, ...]:
         """Room for the kernels to list the levels that one group meets."""
@@ -247,7 +275,7 @@ class Grouped:
         out: Floats = _NO_TABLES,
         squares: Floats = _NO_ROWS,
     ) -> None:
-        rows = np.empty((row_kernels.TILE + self.longest + 1, 4))
+        rows = aligned(row_kernels.TILE + self.longest + 1, 4)
         sides = self.wide, self.narrow if narrow is None else narrow
         row_kernels.sweep(self.groups, *sides, *span, x, frozen(sums), fitted, out, squares, rows)
 

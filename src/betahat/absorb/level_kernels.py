@@ -5,10 +5,10 @@ Codes come as read-only uint32, so that each kernel compiles once and indexes wi
 An empty factor stands for ones. Results go into arrays that the caller made.
 """
 
-from betahat.numerics.jit import kernel
+from betahat.absorb.lanes import bare
 
 
-@kernel
+@bare
 def count(codes, counts):
     """Count each level's rows into zeros, and tell whether the codes never fall."""
     n, falls = len(codes), 0
@@ -32,21 +32,21 @@ def count(codes, counts):
     return True
 
 
-@kernel
+@bare
 def add_products(codes, a, b, c, totals):
     """Add a * b * c to each row's level. `a` is never empty."""
     for i in range(len(codes)):
         totals[codes[i]] += a[i] * (b[i] if len(b) else 1.0) * (c[i] if len(c) else 1.0)
 
 
-@kernel
+@bare
 def subtract(codes, table, factor, values):
     """Take table[codes] * factor from `values`."""
     for i in range(len(codes)):
         values[i] -= table[codes[i]] * (factor[i] if len(factor) else 1.0)
 
 
-@kernel
+@bare
 def regroup(codes, cursor, source, target):
     """A stable counting sort of `source` by code; `cursor` holds where each level starts."""
     for i in range(len(codes)):
@@ -55,7 +55,7 @@ def regroup(codes, cursor, source, target):
         target[place] = source[i]
 
 
-@kernel
+@bare
 def is_nested(codes, outer, partner):
     """Whether each level meets one level of `outer` only. `partner` starts at -1."""
     for i in range(len(codes)):
@@ -67,7 +67,7 @@ def is_nested(codes, outer, partner):
     return True
 
 
-@kernel
+@bare
 def join(large, small, partner, root):
     """Union-find on the levels of `small`, which are joined when they share a level of `large`.
 
@@ -96,7 +96,7 @@ def join(large, small, partner, root):
         root[level] = root[root[level]]
 
 
-@kernel
+@bare
 def drop_singletons(codes, offsets, freq, counts, rows, waiting, keep):
     """Clear `keep` for singletons, in time linear in the rows however long their chains are.
 

@@ -89,9 +89,8 @@ class Reduced:
         if not len(narrow):
             return inner
         out = np.empty_like(x)
-        np.matmul(self.border, narrow, out=out[: self.size])
-        out[: self.size] += inner
-        out[self.size :] = self.border.T @ wide + self.corner @ narrow
+        out[self.size :] = self.corner @ narrow
+        graph_kernels.add_border(self.border, narrow, wide, inner, out, out[self.size :])
         return out
 
     def _exact(self, effort: float) -> Method | None:

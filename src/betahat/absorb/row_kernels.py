@@ -7,13 +7,12 @@ groups from `g0` up to `g1`, and adds into arrays that the caller made.
 
 import numpy as np
 
-from betahat.absorb.lanes import add, load, pack, spread, store
-from betahat.numerics.jit import kernel
+from betahat.absorb.lanes import add, bare, load, pack, spread, store
 
 TILE = 512  # rows whose lanes stay in the first cache
 
 
-@kernel
+@bare
 def _gather(side, lo, hi, x, base, rows):
     """rows += D x, for the parts of one side."""
     for p in range(len(side.slots)):
@@ -27,7 +26,7 @@ def _gather(side, lo, hi, x, base, rows):
                 add(rows, i, load(x, first + codes[i]) * values[i])
 
 
-@kernel
+@bare
 def _scatter(side, lo, hi, rows, base, out):
     """out += D' rows, for the parts of one side."""
     for p in range(len(side.slots)):
@@ -41,7 +40,7 @@ def _scatter(side, lo, hi, rows, base, out):
                 add(out, first + codes[i], load(rows, i) * values[i])
 
 
-@kernel
+@bare
 def sweep(groups, wide, narrow, g0, g1, x, sums, fitted, out, squares, rows):
     """Fit the eliminated effect to what x leaves: c = (D1'W D1)^+ (sums - D1'W D2 x).
 
@@ -107,7 +106,7 @@ def sweep(groups, wide, narrow, g0, g1, x, sums, fitted, out, squares, rows):
         g0 = end
 
 
-@kernel
+@bare
 def laplacian(starts, weights, codes, inverse, g0, g1, x, out):
     """out += S x for one set of dummies: `sweep`, fused for the case that iterates the most."""
     for g in range(g0, g1):
@@ -126,7 +125,7 @@ def laplacian(starts, weights, codes, inverse, g0, g1, x, out):
                 add(out, codes[i], load(x, codes[i]) - mean)
 
 
-@kernel
+@bare
 def tabulate(groups, narrow, g0, g1, table, gram):
     """Add each group's sums of the narrow parts to `table` (parts, groups from g0, width).
 
@@ -154,7 +153,7 @@ def tabulate(groups, narrow, g0, g1, table, gram):
                 gram[first + codes[p, i], offsets[r] - offsets[0] + codes[r, i]] += w
 
 
-@kernel
+@bare
 def scale_table(table, inverse, g0):
     """Scale the rows of `tabulate`'s table so that their products are what the groups explain."""
     sets = table.shape[2] // 4
@@ -165,47 +164,81 @@ def scale_table(table, inverse, g0):
                 store(table, s, load(table, s) * root)
 
 
-@kernel
-def border(groups, wide, narrow, g0, g1, table, out):
-    """Add the reduced system's block of wide rows and narrow columns to `out` (size, width).
+@bare
+def _moves(codes, a, b):
+    """Whether rows a..b-1 have more than one level. If not, their group's dummy fits its dummy."""
+    differ = codes[np.uint64(b - 1)] != codes[a]
+    for i in range(b if differ else a, b):
+        differ |= codes[i] != codes[a]
+    return differ
+
+
+@bare(inline=True)
+def _subtract_runs(codes, weights, values, basis, a, b, table, row, scale, own, out):
+    """For each run of one level in rows a..b-1, with c its sum of weights * values * basis:
+
+    out[level] -= c * scale * table[row], and the last column gains c * scale * (own - c).
+    """
+    sets, total = out.shape[1] // 4, 0.0
+    tail = load(table, row * sets + sets - 1)
+    for i in range(a, b):
+        term = (weights[i] if len(weights) else 1.0) * (values[i] if len(values) else 1.0)
+        total += term * basis[i] if len(basis) else term
+        if i + 1 == b or codes[i + 1] != codes[i]:
+            target, share = codes[i] * sets, -total * scale
+            for s in range(sets - 1):
+                add(out, target + s, load(table, row * sets + s) * share)
+            add(out, target + sets - 1, (tail + pack(0.0, 0.0, 0.0, total - own)) * share)
+            total = 0.0
+
+
+@bare
+def border(groups, codes, values, narrow, g0, g1, table, out):
+    """Add one wide part's rows of B to `out` (size, width); `values` is empty for dummies.
 
     `table` comes from `tabulate`, and the width is a multiple of 4 with a column to spare. That
-    last column gets the diagonal, too large where a group leaves a level and comes back to it.
+    last column gets A's diagonal, less the squares of a slope, as if no group came back to a level.
     """
     starts, weights, basis, inverse = groups
-    codes, values, slots, offsets = wide
-    others, other_values, other_slots, other_offsets = narrow
-    weighted, last, sets = len(weights) > 0, out.shape[1] - 1, out.shape[1] // 4
-    for p in range(len(slots)):
-        slot = slots[p]
-        for g in range(g0, g1):
-            a, b = np.int64(starts[g]), np.int64(starts[g + 1])
-            i = a + 1
-            while i < b and codes[p, i] == codes[p, a]:
-                i += 1
-            if i == b and slot < 0:
-                continue  # the group never moves, so its own dummy fits this part exactly
-            for q in range(len(inverse)):
-                source, total = (q * table.shape[1] + g - g0) * sets, 0.0
+    others, other_values, slots, offsets = narrow
+    dummies, none = len(values) == 0, values[:0]
+    for g in range(g0, g1):
+        a, b = starts[g], starts[g + 1]
+        if dummies and not _moves(codes, a, b):
+            continue
+        scale = inverse[0, g]
+        own = 1.0 / scale if dummies else 0.0
+        if dummies and not len(weights):  # the same call, which LLVM strips of its branches
+            _subtract_runs(codes, none, none, none, a, b, table, g - g0, scale, own, out)
+        else:
+            _subtract_runs(codes, weights, values, none, a, b, table, g - g0, scale, own, out)
+        for q in range(1, len(inverse)):
+            row, scale = q * table.shape[1] + g - g0, inverse[q, g]
+            _subtract_runs(codes, weights, values, basis[q - 1], a, b, table, row, scale, 0.0, out)
+        for r in range(len(slots)):
+            first, other = np.uint32(offsets[r] - offsets[0]), others[r]
+            if dummies and not len(weights) and slots[r] < 0:
                 for i in range(a, b):
-                    level = offsets[p] + codes[p, i]
-                    v = values[slot, i] if slot >= 0 else 1.0
-                    wv = weights[i] * v if weighted else v
-                    total += wv * basis[q - 1, i] if q else wv
-                    if q == 0:
-                        out[level, last] += wv * v
-                        for r in range(len(other_slots)):
-                            u = other_values[other_slots[r], i] if other_slots[r] >= 0 else 1.0
-                            out[level, other_offsets[r] - other_offsets[0] + others[r, i]] += wv * u
-                    if i + 1 == b or codes[p, i + 1] != codes[p, i]:
-                        share = -total * inverse[q, g]
-                        for s in range(sets):
-                            add(out, level * sets + s, load(table, source + s) * share)
-                        out[level, last] += share * total
-                        total = 0.0
+                    out[codes[i], first + other[i]] += 1.0
+                continue
+            for i in range(a, b):
+                term = (weights[i] if len(weights) else 1.0) * (1.0 if dummies else values[i])
+                term *= other_values[slots[r], i] if slots[r] >= 0 else 1.0
+                out[codes[i], first + other[i]] += term
 
 
-@kernel
+@bare
+def least_levels(starts, wide, g0, g1, least):
+    """Each group's least level of the first wide part, plus 1; 0 if it adds nothing to A."""
+    codes, every = wide.codes[0], len(wide.slots) > 1 or wide.slots[0] >= 0
+    for g in range(g0, g1):
+        low = high = codes[starts[g]]
+        for i in range(starts[g], starts[g + 1]):
+            low, high = min(low, codes[i]), max(high, codes[i])
+        least[g] = low + 1 if every or low < high else 0
+
+
+@bare
 def _cells(groups, wide, g, place, levels, sums, moves):
     """List the levels that group g meets, and return how many there are.
 
@@ -214,12 +247,9 @@ def _cells(groups, wide, g, place, levels, sums, moves):
     """
     starts, weights, basis, inverse = groups
     codes, values, slots, offsets = wide
-    a, b, parts, count = np.int64(starts[g]), np.int64(starts[g + 1]), len(inverse), 0
+    a, b, parts, count = starts[g], starts[g + 1], len(inverse), 0
     for p in range(len(slots)):
-        i = a + 1
-        while i < b and codes[p, i] == codes[p, a]:
-            i += 1
-        moves[p] = i < b or slots[p] >= 0
+        moves[p] = slots[p] >= 0 or _moves(codes[p], a, b)
         for i in range(a if moves[p] else b, b):
             level = offsets[p] + codes[p, i]
             cell = np.int64(place[level])
@@ -237,7 +267,7 @@ def _cells(groups, wide, g, place, levels, sums, moves):
     return count
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _add_entry(keys, totals, j, k, value):
     """Add to entry (j, k), j != k, of a symmetric matrix in a hash table; 1 if the entry is new."""
     key = min(j, k) << 32 | max(j, k)
@@ -252,7 +282,7 @@ def _add_entry(keys, totals, j, k, value):
     return new
 
 
-@kernel
+@bare
 def add_entries(new_keys, new_totals, keys, totals):
     """Add entries to a hash table that has room for them, and return how many were new."""
     added = 0
@@ -263,11 +293,11 @@ def add_entries(new_keys, new_totals, keys, totals):
     return added
 
 
-@kernel
-def assemble(groups, wide, g0, g1, scratch, keys, totals, diagonal, room, sampled):
-    """Add the groups' shares of the reduced system's wide block, while `room` new entries last.
+@bare
+def assemble(groups, wide, chosen, scratch, keys, totals, diagonal, room, sampled):
+    """Add the shares of A of the groups `chosen`, while `room` new entries last.
 
-    Returns the next group, the entries added, the pairs visited, and the room that the next group
+    Returns the groups done, the entries added, the pairs visited, and the room that the next group
     asks for. With `sampled`, one set of dummies only, a group's pairs are replaced by a random tree
     with the same expectation (Kyng and Sachdeva 2016).
     """
@@ -275,18 +305,13 @@ def assemble(groups, wide, g0, g1, scratch, keys, totals, diagonal, room, sample
     codes, values, slots, offsets = wide
     place, levels, sums, moves = scratch
     parts, sides, added, work = len(inverse), len(slots), 0, 0
-    for g in range(g0, g1):
-        a, b = np.int64(starts[g]), np.int64(starts[g + 1])
-        if sides == 1 and slots[0] < 0:
-            differ = False
-            for i in range(a + 1, b):
-                differ |= codes[0, i] != codes[0, a]
-            if not differ:
-                continue
+    for done in range(len(chosen)):
+        g = chosen[done]
+        a, b = starts[g], starts[g + 1]
         count = _cells(groups, wide, g, place, levels, sums, moves)
         pairs = count if sampled else count * (count - 1) // 2
         if added + pairs > room:
-            return g, added, work, pairs
+            return done, added, work, pairs
         work += pairs
         if sampled:
             for c in range(count - 2, -1, -1):
@@ -318,10 +343,10 @@ def assemble(groups, wide, g0, g1, scratch, keys, totals, diagonal, room, sample
                     value *= values[slots[r], i] if slots[r] >= 0 else 1.0
                     j, k = offsets[p] + codes[p, i], offsets[r] + codes[r, i]
                     _add_entry(keys, totals, j, k, value)
-    return g1, added, work, 0
+    return len(chosen), added, work, 0
 
 
-@kernel
+@bare
 def add_leverage(groups, wide, g0, g1, scratch, position, origins, entries, mixed, out):
     """Add d' Z d to each row, d being its wide columns net of the eliminated effect.
 
@@ -368,7 +393,7 @@ def add_leverage(groups, wide, g0, g1, scratch, position, origins, entries, mixe
             out[i] += total
 
 
-@kernel
+@bare
 def grow_forest(starts, weights, codes, least, root, ends, resistance, count):
     """Add edges to a spanning forest of one effect's levels until `resistance` is full.
 
