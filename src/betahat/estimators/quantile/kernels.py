@@ -79,6 +79,65 @@ def _add_rows(rows: Any, times: Any, start: int, total: Any) -> None:
             total[np.uint32(place[i])] += times[i] * value[i]
 
 
+@kernel(inline=True)
+def _uniform(position: int, stream: int) -> float:
+    """`rows.uniform` for one row."""
+    z = np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
+    z += np.uint64(stream + 1) * np.uint64(0xD1B54A32D192ED03)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (np.int64(z >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[return-value]
+
+
+@kernel
+def _copy(source: Any, index: Any, out: Any) -> None:
+    for i in range(len(index)):
+        out[i] = source[np.uint64(index[i])]
+
+
+@kernel
+def copy_rows(rows: Any, index: Any, out: Any, start: int) -> None:
+    """See `rows.gather`."""
+    for j in range(len(rows[0])):
+        _copy(rows[0][j], index, out[0][j, start:])
+    for f in range(len(rows[1])):
+        _copy(rows[1][f], index, out[1][f, start:])
+        _copy(rows[2][f], index, out[2][f, start:])
+    for source, target in ((rows[3], out[3]), (rows[4], out[4]), (rows[5], out[5])):
+        _copy(source, index, target[start:])
+    _copy(rows[6], index, out[6][start:])
+
+
+@kernel
+def weigh(rows: Any, point: Any, basis: Any, held: Any, resid: Any, force: Any) -> None:
+    """See `pivots.weigh`."""
+    y, cost, reach, position = rows[3:]
+    coef, lean, blur, nudge = point
+    signed = np.empty(len(y))
+    _fill_fitted(rows, coef, 1.0, 0, resid)
+    _fill_fitted(rows, lean, 1.0, 0, signed)
+    for i in range(len(y)):
+        exact = y[i] - resid[i]
+        tiebreak = (_uniform(position[i], 0) - 0.5) * reach[i] - signed[i]
+        tied = held[i]
+        nudged = (tied if abs(exact) <= blur * reach[i] else exact) + nudge * tiebreak
+        resid[i] = nudged if nudged != 0 else TINY
+        signed[i] = np.copysign(cost[i] / 2, nudged)
+    for i in basis:
+        if i >= 0:
+            resid[i], signed[i] = np.inf, 0.0
+    _add_rows(rows, signed, 0, force)
+
+
+@kernel
+def mark_pilot(rows: Any, base: float, slope: float, chance: Any) -> None:
+    """Each drawn row's chance, base + slope * leverage and at most 1; zero for the others."""
+    cost, reach, position = rows[4:]
+    for i in range(len(chance)):
+        p = min(base + slope * cost[i] * reach[i] ** 2, 1.0)
+        chance[i] = p if _uniform(position[i], 1) < p else 0.0
+
+
 @kernel
 def _select(index: Any, step: Any, rate: Any, count: int, slope: float) -> int:
     """Reorder so that the shortest steps come first, up to the one where `rate` sums to `slope`."""
@@ -115,7 +174,7 @@ def _line_search(rows: Any, resid: Any, work: Any, slope: float, far: float, lea
 
     Only rows within a step of `far` are looked at, unless they do not suffice.
     """
-    cost, reach = rows[3:]
+    cost, reach = rows[4:6]
     move, index, step, rate = work
     for attempt in range(3):
         near = 0
@@ -141,7 +200,7 @@ def _line_search(rows: Any, resid: Any, work: Any, slope: float, far: float, lea
 @kernel
 def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
     """See `pivots.descend`."""
-    cost = rows[3]
+    cost = rows[4]
     resid, basis, edges, force, hold = tableau
     m, k = len(resid), len(basis)
     move, index, entered = np.empty(m), np.empty(m, np.intp), np.empty(k)
@@ -207,16 +266,20 @@ def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
 
 
 @kernel(reorder=True)
-def survey(rows: Any, y: Any, jitter: Any, bands: Any, found: Any) -> None:
+def survey(rows: Any, bands: Any, found: Any) -> None:
     """For each fit, mark the rows in its band and pool the rest. See `survey.Band`."""
     coef, lean, doubt, blur, depth, height, tie_width = bands
     near, force, above, below = found
+    y, ties = rows[3], tie_width.min() < np.inf
     fitted, leant, signed, extra = np.empty(TILE), np.empty(TILE), np.empty(TILE), np.empty(TILE)
-    certain = np.zeros(TILE)
+    certain, nudges = np.zeros(TILE), np.empty(TILE)
     for start in range(0, len(y), TILE):
         stop = min(start + TILE, len(y))
         size = stop - start
-        cost, reach, outcome = rows[3][start:stop], rows[4][start:stop], y[start:stop]
+        cost, reach, outcome = rows[4][start:stop], rows[5][start:stop], y[start:stop]
+        position = rows[6][start:stop]
+        for i in range(size if ties else 0):
+            nudges[i] = (_uniform(position[i], 0) - 0.5) * reach[i]
         for t in range(len(coef)):
             _fill_fitted(rows, coef[t], 1.0, start, fitted[:size])
             spread = certain
@@ -233,7 +296,7 @@ def survey(rows: Any, y: Any, jitter: Any, bands: Any, found: Any) -> None:
                 down -= cost[i] * (resid if resid < 0 else 0.0)
             if tie_width[t] < np.inf:
                 _fill_fitted(rows, lean[t], 1.0, start, leant[:size])
-                nudges, zero, limit = jitter[start:stop], blur[t], tie_width[t]
+                zero, limit = blur[t], tie_width[t]
                 for i in range(size):
                     tiebreak = nudges[i] - leant[i]
                     pooled = (abs(outcome[i] - fitted[i]) <= zero * reach[i]) & (

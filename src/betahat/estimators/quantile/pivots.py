@@ -33,6 +33,33 @@ class Tableau:
     hold: Floats  # (k,) the force along its edge that each basic row can bear
 
 
+def weigh(
+    rows: Rows,
+    point: tuple[Floats, Floats, float, float],
+    basis: Positions,
+    held: Floats,
+    compiled: bool,
+) -> tuple[Floats, Floats]:
+    """A tableau's residuals and force, apart from any pull, at (coef, lean, blur, nudge).
+
+    A residual within blur * reach of zero is replaced by `held`. Then y is nudged along its jitter.
+    """
+    if compiled:
+        from betahat.estimators.quantile import kernels
+
+        resid, force = np.empty(len(rows)), np.zeros(rows.x.width)
+        kernels.weigh(rows.arrays, point, basis, held, resid, force)
+        return resid, force
+    coef, lean, blur, nudge = point
+    resid = rows.y - rows.x.fitted(coef)
+    np.copyto(resid, held, where=np.abs(resid) <= blur * rows.reach)
+    resid += nudge * (rows.jitter - rows.x.fitted(lean))
+    resid[resid == 0] = TINY
+    signed, basic = np.copysign(rows.cost, resid), basis[basis >= 0]
+    resid[basic], signed[basic] = np.inf, 0.0
+    return resid, rows.x.total(signed) / 2
+
+
 def descend(rows: Rows, tableau: Tableau, noise: float, compiled: bool) -> bool:
     """Pivot until no edge descends by more than `noise` for each unit of its length.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from betahat.numerics.arrays import Codes, Floats, Positions
 
 S = TypeVar("S")
+
+WHOLE = 20_000  # rows up to which a fit works on all of them at once
 
 
 def uniform(position: NDArray[np.integer], stream: int) -> Floats:
@@ -97,10 +99,6 @@ class Regressors:
             full[np.arange(len(index)), places[index]] += values[index]
         return full
 
-    def take(self, index: Positions) -> Regressors:
-        parts = (part.take(index, axis=1) for part in (self.dense, self.places, self.values))
-        return Regressors(*parts, self.width)  # type: ignore[call-arg, arg-type]
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -127,14 +125,30 @@ class Rows:
         """The direction in which y is nudged to break ties. It belongs to the row for good."""
         return (uniform(self.position, 0) - 0.5) * self.reach
 
-    @property
-    def arrays(self) -> tuple[Floats, Codes, Floats, Floats, Floats]:
-        """What the kernels take as `rows`."""
-        return self.x.dense, self.x.places, self.x.values, self.cost, self.reach
+    def jitter_of(self, index: Positions) -> Floats:
+        """`jitter` for a few rows, without working it out for all."""
+        if "jitter" in vars(self):
+            return self.jitter[index]
+        return (uniform(self.position[index], 0) - 0.5) * self.reach[index]
 
-    def take(self, index: Positions) -> Rows:
-        vectors = (part[index] for part in (self.y, self.cost, self.reach, self.position))
-        return Rows(self.x.take(index), *vectors)  # type: ignore[arg-type]
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        """What the kernels take as `rows`."""
+        x = self.x
+        return x.dense, x.places, x.values, self.y, self.cost, self.reach, self.position
+
+
+def gather(*picks: tuple[Rows, Positions]) -> Rows:
+    """Some rows of each of several sets, as one. It needs numba, and lets other threads run."""
+    from betahat.estimators.quantile import kernels
+
+    first, count = picks[0][0], sum(len(index) for _, index in picks)
+    out = tuple(np.empty((*part.shape[:-1], count), part.dtype) for part in first.arrays)
+    start = 0
+    for rows, index in picks:
+        kernels.copy_rows(rows.arrays, index, out, start)
+        start += len(index)
+    return Rows(Regressors(out[0], out[1], out[2], first.x.width), *out[3:])
 
 
 def stack(parts: Sequence[Rows]) -> Rows:

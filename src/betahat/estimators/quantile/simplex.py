@@ -9,12 +9,13 @@ is the case pull = (tau - 1/2) sum cost_i x_i, and rows whose residuals have a k
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.estimators.quantile.pivots import EMPTY, IDLE, TINY, Tableau, descend
-from betahat.estimators.quantile.rows import Rows, uniform
+from betahat.estimators.quantile.pivots import EMPTY, Tableau, descend, weigh
+from betahat.estimators.quantile.rows import Rows, gather, uniform
 from betahat.numerics.arrays import Floats, Positions
 
 EPSILON = 2.0**-52
@@ -48,7 +49,7 @@ class Vertex:
     point: Point
     basis: Positions  # the rows fitted exactly; negative where the rows leave a direction free
     edges: Floats
-    side: Floats  # +1 above the fit, -1 below, 0 in the basis
+    resid: Floats  # as in a tableau: its sign is the side on which the proof counts the row
     flat: bool  # some edge is level, so there may be other minimisers
 
 
@@ -60,7 +61,7 @@ class Program:
     pull: Floats
     compiled: bool  # whether the job is large enough to repay loading numba
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """A bound on the rounding in a sum of cost_i x_i."""
         return 8 * EPSILON * float(self.rows.cost @ self.rows.reach)
@@ -72,50 +73,42 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
     `nearest` is a guess at how many rows, those nearest to `start`, will decide the answer. Pivots
     then touch only those, and more are taken in until the proof holds for all.
     """
-    rows, noise = program.rows, program.noise
+    rows, noise, compiled = program.rows, program.noise, program.compiled
     k, nearest = rows.x.width, nearest or len(rows)
     if isinstance(start, Vertex):
         point, edges = start.point, start.edges.copy()
         basis = np.maximum(start.basis, EMPTY)
     else:
         point, edges, basis = start, np.eye(k), np.full(k, EMPTY)
-    resid, tiebreak = residuals(rows, point)
-    nudge = NUDGE * _scale(rows, point, resid)
-    slack = 4.0
+    nudge, slack = NUDGE * _scale(rows, point), 4.0
+    zeros = np.zeros(len(rows))
 
     for _ in range(MOST_ROUNDS):
-        nudged = np.where(np.abs(resid) <= point.blur * rows.reach, 0.0, resid)
-        nudged += nudge * tiebreak
-        nudged[nudged == 0] = TINY
-        nudged[basis[basis >= 0]] = np.inf
-        side = _sides(nudged, basis)
-        tableau = Tableau(nudged, basis, edges, _force(program, side), _hold(rows, basis))
-        if 2 * nearest > len(rows):
-            index: Positions | slice = slice(None)
-            if not descend(rows, tableau, noise, program.compiled):
-                return None
-            ended, stuck = nudged, False
-        else:
-            index, ended, stuck = _descend_nearest(program, tableau, nearest, noise)
+        at = (point.coef, point.lean, point.blur, nudge)
+        ended, force = weigh(rows, at, basis, zeros, compiled)
+        tableau = Tableau(ended, basis, edges, force + program.pull, _hold(rows, basis))
+        stuck = False
+        if compiled and 2 * nearest <= len(rows):
+            ended, stuck = _descend_nearest(program, tableau, nearest)
             nearest *= 3
+        elif not descend(rows, tableau, noise, compiled):
+            return None
 
         before = point
         point, edges = _corner(rows, basis, before)
-        resid, tiebreak = residuals(rows, point)
-        tiebreak_or_ended = tiebreak.copy()
-        tiebreak_or_ended[index] = ended
-        tied = np.abs(resid) <= slack * point.blur * rows.reach
-        side = _sides(np.where(tied, tiebreak_or_ended, resid), basis)
-        excess = np.abs(edges @ _force(program, side)) - _hold(rows, basis)
-        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost[basis]
-        if not stuck and basis.min(initial=0, where=basis != IDLE) >= 0:
+        # A tied row stays on the side where the descent left it.
+        at = (point.coef, point.lean, slack * point.blur, 1e-200)
+        resid, force = weigh(rows, at, basis, ended, compiled)
+        excess = np.abs(edges @ (force + program.pull)) - _hold(rows, basis)
+        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost.take(basis, mode="clip")
+        if not stuck and EMPTY not in basis:
             if (excess <= 2 * margin).all():
-                return Vertex(point, basis, edges, side, bool((excess > -4 * margin).any()))
+                return Vertex(point, basis, edges, resid, bool((excess > -4 * margin).any()))
             if np.linalg.norm(point.coef - before.coef) <= 1e3 * nudge:
                 # The nudge itself has put some rows on the wrong side.
                 if nudge <= point.blur:
                     slack *= 2
-                nudge = max(nudge / 1e3, point.blur / 1e3, 1e-250)
+                nudge = max(nudge / 1e3, point.blur / 1e3, 1e-200)
     raise ConvergenceError(
         "The quantile solver could not prove that its answer is the minimum: rounding hides the "
         "differences between neighbouring fits. Centre or drop regressors that are nearly "
@@ -142,55 +135,43 @@ def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
     return low or vertex, low is not None and high is not None and low.point.meets(high.point)
 
 
-def residuals(rows: Rows, point: Point) -> tuple[Floats, Floats]:
-    """The residuals, and the rate at which each moves as y is nudged."""
-    return rows.y - rows.x.fitted(point.coef), rows.jitter - rows.x.fitted(point.lean)
-
-
-def _scale(rows: Rows, point: Point, resid: Floats) -> float:
+def _scale(rows: Rows, point: Point) -> float:
     """A typical size of the coefficients, in the units of y, that outliers do not sway."""
-    stride = 1 + len(rows) // 32
-    sizes = np.sort(np.abs(resid[::stride]) / rows.reach[::stride])
+    few = np.arange(0, len(rows), 1 + len(rows) // 32)
+    sizes = np.sort(np.abs(rows.y[few] - rows.x.pick(few) @ point.coef) / rows.reach[few])
     scale = sizes[len(sizes) // 3] + 1e-3 * np.sqrt(point.coef @ point.coef)
-    return float(scale or np.abs(resid).max() / rows.reach.max() or 1.0)
-
-
-def _sides(resid: Floats, basis: Positions) -> Floats:
-    side = np.copysign(1.0, resid)
-    side[basis[basis >= 0]] = 0
-    return side
-
-
-def _force(program: Program, side: Floats) -> Floats:
-    return program.pull + program.rows.x.total(side * program.rows.cost) / 2
+    if scale == 0 and rows.y.any():  # most of y is zero
+        scale = np.median(np.abs(rows.y[rows.y != 0])) / rows.reach.max()
+    return float(scale or 1.0)
 
 
 def _hold(rows: Rows, basis: Positions) -> Floats:
-    return np.where(basis >= 0, rows.cost[np.maximum(basis, 0)] / 2, 0.0)
+    return rows.cost.take(basis, mode="clip") * (basis >= 0) / 2
 
 
-def _descend_nearest(
-    program: Program, tableau: Tableau, count: int, noise: float
-) -> tuple[Positions, Floats, bool]:
+def _descend_nearest(program: Program, tableau: Tableau, count: int) -> tuple[Floats, bool]:
     """Descend as if no row but the nearest could change sides. The basis is updated in place.
 
-    Returns those rows, their nudged residuals, and whether they were too few to end the descent.
+    Returns their nudged residuals among zeros, and whether they were too few to end the descent.
     """
     basis = tableau.basis
-    distance = np.abs(tableau.resid) / program.rows.reach
+    distance = np.abs(tableau.resid / program.rows.reach)
     distance[basis[basis >= 0]] = 0
     index = np.flatnonzero(distance <= np.partition(distance, count)[count])
     local = np.where(basis >= 0, index.searchsorted(basis), basis)
     part = replace(tableau, resid=tableau.resid[index], basis=local)
-    bounded = descend(program.rows.take(index), part, noise, program.compiled)
-    basis[:] = np.where(local >= 0, index[np.maximum(local, 0)], EMPTY)
-    return index, part.resid, not bounded
+    bounded = descend(gather((program.rows, index)), part, program.noise, True)
+    basis[:] = np.where(local >= 0, index.take(local, mode="clip"), EMPTY)
+    ended = np.zeros(len(distance))
+    ended[index] = part.resid
+    return ended, not bounded
 
 
 def _corner(rows: Rows, basis: Positions, before: Point) -> tuple[Point, Floats]:
     """The point that fits the basic rows, and its edges, computed afresh from the data."""
     chosen = np.maximum(basis, 0)
-    matrix, y, jitter = rows.x.pick(chosen), rows.y[chosen], rows.jitter[chosen]
+    matrix, y = rows.x.pick(chosen), rows.y[chosen]
+    jitter = rows.jitter_of(chosen)
     if basis.min() < 0:
         free = basis < 0
         matrix[free] = np.eye(len(basis))[free]

@@ -7,13 +7,14 @@ objective linearly, so all such rows come to one sum.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
 
-from betahat.estimators.quantile.rows import Rows, Table, stack, uniform
-from betahat.numerics.arrays import Floats, Positions
+from betahat.estimators.quantile.rows import Rows, Table, gather, stack
+from betahat.estimators.quantile.simplex import Point
+from betahat.numerics.arrays import Floats, Mask, Positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +36,13 @@ def draw_pilot(table: Table, size: int) -> tuple[Rows, Floats]:
 
 
 def _draw(size: int, count: int, rows: Rows) -> _Drawn:
-    chance = rows.cost * rows.reach**2 * (size / 2 / rows.x.width) + size / 2 / count
-    index = np.flatnonzero(uniform(rows.position, 1) < chance)
-    part = rows.take(index)
-    part = replace(part, cost=part.cost / np.minimum(chance[index], 1))
-    return _Drawn([part], rows.x.total(rows.cost))
+    from betahat.estimators.quantile import kernels
+
+    chance = np.empty(len(rows))
+    kernels.mark_pilot(rows.arrays, size / 2 / count, size / 2 / rows.x.width, chance)
+    index = np.flatnonzero(chance != 0)
+    part = gather((rows, index))
+    return _Drawn([replace(part, cost=part.cost / chance[index])], rows.x.total(rows.cost))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,54 +61,100 @@ class Band:
     height: float  # and above it
     tie_width: float
 
+    def widened(self, times: float) -> Band:
+        """A band that holds this one. All ties are in it."""
+        if times == np.inf:
+            return replace(self, depth=np.inf, height=np.inf, tie_width=np.inf)
+        depth, height = times * self.depth, times * self.height
+        return Band(self.coef, self.lean, times * self.doubt, self.blur, depth, height, np.inf)
+
+
+def lay_band(pilot: Rows, point: Point, share: float, doubt: Floats) -> Band:
+    """The band around `point` that holds `share` of the pilot, half on each side."""
+    blur, count = 4 * point.blur, int(share * len(pilot) / 2) + 1
+    offsets = (pilot.y - pilot.x.fitted(point.coef)) / pilot.reach
+    ordered = np.sort(offsets)
+    low, high = ordered.searchsorted(-blur), ordered.searchsorted(blur, "right")
+    depth = max(_short_of(ordered[:low][::-1], count), blur)
+    height = max(_short_of(ordered[high:], count), blur)
+    tie_width, room = np.inf, 2 * count + pilot.x.width
+    if high - low > room:
+        tiebreaks = (pilot.jitter - pilot.x.fitted(point.lean)) / pilot.reach
+        tie_width = _short_of(np.sort(np.abs(tiebreaks[np.abs(offsets) <= blur])), room)
+    return Band(point.coef, point.lean, doubt, blur, depth, height, tie_width)
+
+
+def _short_of(offsets: Floats, count: int) -> float:
+    """A width that stops short of offsets[count], which discrete data may share among many rows."""
+    return 0.999 * abs(float(offsets[count])) if count < len(offsets) else np.inf
+
 
 @dataclass(frozen=True, eq=False)
-class Survey:
-    """What one pass finds about several bands."""
+class Pools:
+    """For each of several bands, the sums over some rows."""
 
-    parts: list[tuple[Rows, Positions, Positions]]  # rows in any band; each band's rows; its bounds
     force: Floats  # (bands, k) the sum of side_i cost_i x_i / 2 over the rows outside the band
     above: Floats  # (bands,) the sum of cost_i |residual_i| over all rows above the fit
     below: Floats
 
-    def __add__(self, other: Survey) -> Survey:
-        sums = (self.force + other.force, self.above + other.above, self.below + other.below)
-        return Survey(self.parts + other.parts, *sums)
-
-    def joined(self) -> Survey:
-        """The same with all parts as one, so that `near` takes one step."""
-        starts = np.cumsum([0] + [len(part[0]) for part in self.parts])
-        members = [
-            index[bounds[band] : bounds[band + 1]] + start
-            for band in range(len(self.force))
-            for (_, index, bounds), start in zip(self.parts, starts)
-        ]
-        rows, bounds = stack([part[0] for part in self.parts]), sum(p[2] for p in self.parts)
-        return replace(self, parts=[(rows, np.concatenate(members), np.asarray(bounds))])
-
-    def near(self, band: int) -> Rows:
-        """The rows in one band."""
-        return stack([rows.take(index[at[band] : at[band + 1]]) for rows, index, at in self.parts])
+    def __add__(self, other: Pools) -> Pools:
+        return Pools(self.force + other.force, self.above + other.above, self.below + other.below)
 
 
-def take_survey(table: Table, bands: Sequence[Band]) -> Survey:
-    """One pass that serves all `bands`."""
-    fields = ("coef", "lean", "doubt", "blur", "depth", "height", "tie_width")
-    arrays = tuple(np.array([getattr(band, field) for band in bands]) for field in fields)
-    return table.reduce(partial(_survey, arrays)).joined()
+def classify(rows: Rows, bands: Sequence[Band]) -> tuple[Mask, Pools]:
+    """Which rows are in each band, (bands, m), and the pools of the others."""
+    return _classify(rows, _as_arrays(bands))
 
 
-def _survey(bands: tuple[Floats, ...], rows: Rows) -> Survey:
+def _as_arrays(bands: Sequence[Band]) -> tuple[Floats, ...]:
+    return tuple(np.array([getattr(band, f.name) for band in bands]) for f in fields(Band))
+
+
+def _classify(rows: Rows, bands: tuple[Floats, ...]) -> tuple[Mask, Pools]:
     from betahat.estimators.quantile import kernels
 
     count = len(bands[0])
     near = np.empty((count, len(rows)), np.bool_)
     sums = (np.zeros((count, rows.x.width)), np.zeros(count), np.zeros(count))
-    jitter = rows.jitter if np.isfinite(bands[-1]).any() else np.empty(0)
-    kernels.survey(rows.arrays, rows.y, jitter, bands, (near, *sums))
+    kernels.survey(rows.arrays, bands, (near, *sums))
+    return near, Pools(*sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What one pass finds about several bands."""
+
+    rows: Rows  # those in any band
+    members: list[Positions]  # for each band, its rows among them
+    pools: Pools
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    parts: list[tuple[Rows, Positions, Positions]]  # rows; all bands' members; where each begins
+    pools: Pools
+
+    def __add__(self, other: _Found) -> _Found:
+        return _Found(self.parts + other.parts, self.pools + other.pools)
+
+
+def take_survey(table: Table, bands: Sequence[Band]) -> Survey:
+    """One pass that serves all `bands`."""
+    found = table.reduce(partial(_survey, _as_arrays(bands)))
+    starts = np.cumsum([0] + [len(rows) for rows, _, _ in found.parts])
+    shifted = [(index + start, at.tolist()) for (_, index, at), start in zip(found.parts, starts)]
+    members = [
+        np.concatenate([index[at[t] : at[t + 1]] for index, at in shifted])
+        for t in range(len(bands))
+    ]
+    return Survey(stack([rows for rows, _, _ in found.parts]), members, found.pools)
+
+
+def _survey(bands: tuple[Floats, ...], rows: Rows) -> _Found:
+    near, pools = _classify(rows, bands)
     wanted = np.flatnonzero(near.any(axis=0))
     rank = np.empty(len(rows), np.intp)
     rank[wanted] = np.arange(len(wanted))
     marks = np.flatnonzero(near)
-    bounds = marks.searchsorted(np.arange(count + 1) * len(rows))
-    return Survey([(rows.take(wanted), rank.take(marks, mode="wrap"), bounds)], *sums)
+    bounds = marks.searchsorted(np.arange(len(near) + 1) * len(rows))
+    return _Found([(gather((rows, wanted)), rank[marks % len(rows)], bounds)], pools)

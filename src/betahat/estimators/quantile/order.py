@@ -1,0 +1,171 @@
+"""Exact quantiles of one number a row, in two passes that keep only a small part of the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.estimators.quantile.rows import WHOLE, uniform
+from betahat.numerics.arrays import Floats, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """One number for each of some consecutive rows."""
+
+    values: Floats
+    mass: Floats | None  # what each row counts for; None for 1
+    start: int  # the first row's position in the sample
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One number for every row of the sample, made afresh in each pass."""
+
+    reduce: Callable[[Callable[[Values], Any]], Any]
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Values in rising order, where a run of no interest may stand as its mean."""
+
+    values: Floats
+    mass: Floats
+    pooled: Mask  # the entries that are such means
+
+    def at(self, mass: Any) -> Any:
+        """The least value with at least this much mass at or below it."""
+        return self.values[self._place(mass)]
+
+    def quantile(self, share: float) -> float:
+        """The quantile that interpolates linearly between rows, a row being one unit of mass."""
+        rank, part = divmod(share * (self.mass.sum() - 1), 1)
+        low, high = self.at(np.array([rank + 0.5, rank + 1.5]))
+        return float(low + part * (high - low))
+
+    def least_loss(self, tau: float) -> float:
+        """The sum of the check function about the tau-th quantile."""
+        gap = self.values - self.at(tau * self.mass.sum())
+        return float(self.mass @ (gap * (tau - (gap < 0))))
+
+    def resolves(self, shares: Floats) -> bool:
+        """Whether the entries at these shares, and those on either side, are real values."""
+        places = self._place(shares * self.mass.sum())[:, None] + np.arange(-2, 3)
+        return not self.pooled.take(places, mode="clip").any()
+
+    def _place(self, mass: Any) -> Any:
+        return np.minimum(self.mass.cumsum().searchsorted(mass), len(self.mass) - 1)
+
+
+def condense(column: Column, shares: Sequence[float]) -> Distribution:
+    """The column's distribution, exact around each of `shares` and pooled elsewhere."""
+    rough, wanted = sample(column), np.asarray(shares)
+    if len(rough.values) == column.count:
+        return rough
+    total = rough.mass.sum()
+    size = total**2 / (rough.mass @ rough.mass)
+    margin = 4.5 * np.sqrt(wanted * (1 - wanted) / size) + 8 / size
+    while True:  # ends at the latest when the brackets hold everything
+        low = np.where(wanted > margin, rough.at((wanted - margin) * total), -np.inf)
+        high = np.where(wanted + margin < 1, rough.at((wanted + margin) * total), np.inf)
+        edges = np.unique(np.concatenate([low, high, [-np.inf, np.inf]]))
+        inside = ((low[:, None] <= edges[:-1]) & (edges[1:] <= high[:, None])).any(axis=0)
+        found = column.reduce(partial(_sort_into_cells, edges, inside)).distribution(edges)
+        if found.resolves(wanted):
+            return found
+        margin = 3 * margin
+
+
+def sample(column: Column) -> Distribution:
+    """All the rows of a short column; of a long one, a row from each of about n^(2/3) stretches."""
+    stride = 1 if column.count <= WHOLE else int(column.count ** (1 / 3))
+    return _in_order(column.reduce(partial(_thin, stride)))
+
+
+def nearest_zero(column: Column, mass: float) -> tuple[float, Distribution]:
+    """The mass at exactly zero; and the other values nearest to it, with at least `mass` in all.
+
+    They come in order of size, and fall short of `mass` only if there are no more.
+    """
+    rough = sample(column)
+    sizes = np.abs(rough.values)
+    order = np.argsort(sizes)[np.count_nonzero(sizes == 0) :]
+    scale = column.count / len(sizes)
+    count = int(1.2 * np.searchsorted(rough.mass[order].cumsum() * scale, mass)) + 30
+    while True:  # ends at the latest when the limit is infinite
+        limit = sizes[order[count]] if count < len(order) else np.inf
+        found = _in_order(column.reduce(partial(_within, limit)))
+        others = np.argsort(np.abs(found.values), kind="stable")
+        others = others[found.values[others] != 0]
+        if limit == np.inf or found.mass[others].sum() >= mass:
+            nearest = Distribution(found.values[others], found.mass[others], found.pooled[others])
+            return float(found.mass[found.values == 0].sum()), nearest
+        count *= 3
+
+
+Part = tuple[Floats, Floats | None]
+
+
+def _thin(stride: int, part: Values) -> list[Part]:
+    if stride == 1:
+        return [(part.values, part.mass)]
+    stretches = np.arange(part.start // stride, (part.start + len(part.values)) // stride + 1)
+    index = stretches * stride + (uniform(stretches, 2) * stride).astype(np.intp) - part.start
+    index = index[(index >= 0) & (index < len(part.values))]
+    return [(part.values[index], None if part.mass is None else part.mass[index])]
+
+
+def _within(limit: float, part: Values) -> list[Part]:
+    keep = np.abs(part.values) <= limit
+    values, which = np.unique(part.values[keep], return_inverse=True)
+    return [(values, np.bincount(which, None if part.mass is None else part.mass[keep]) * 1.0)]
+
+
+def _in_order(parts: list[Part], pools: int = 0) -> Distribution:
+    """The distribution of all `parts`, of which the last `pools` entries are means."""
+    values = np.concatenate([values for values, _ in parts])
+    mass = np.concatenate([np.ones(len(v)) if mass is None else mass for v, mass in parts])
+    order = np.argsort(values)
+    return Distribution(values[order], mass[order], order >= len(values) - pools)
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """Cell 2j holds the values equal to edge j, and cell 2j + 1 those between it and the next."""
+
+    kept: list[Part]  # the values of the cells that lie inside a bracket
+    mass: Floats  # of the other cells
+    sums: Floats
+
+    def __add__(self, other: _Cells) -> _Cells:
+        return _Cells(self.kept + other.kept, self.mass + other.mass, self.sums + other.sums)
+
+    def distribution(self, edges: Floats) -> Distribution:
+        on_edge, between, sums = self.mass[::2], self.mass[1::2], self.sums[1::2]
+        atoms = (edges[:-1][on_edge > 0], on_edge[on_edge > 0])
+        means = (sums[between > 0] / between[between > 0], between[between > 0])
+        return _in_order([*self.kept, atoms, means], len(means[0]))
+
+
+def _sort_into_cells(edges: Floats, inside: Mask, part: Values) -> _Cells:
+    if part.mass is None:
+        values, mass = np.sort(part.values), None
+    else:
+        order = np.argsort(part.values)
+        values, mass = part.values[order], part.mass[order]
+    bounds = np.stack([values.searchsorted(edges), values.searchsorted(edges, "right")], axis=1)
+    sizes = np.diff(bounds.ravel()[:-1])
+    kept = np.stack([np.zeros_like(inside), inside], axis=1).ravel()
+    masses, sums = sizes * 1.0, np.zeros(len(sizes))
+    filled = np.flatnonzero(sizes)
+    starts = bounds.ravel()[filled]
+    sums[filled] = np.add.reduceat(values if mass is None else values * mass, starts)
+    if mass is not None:
+        masses[filled] = np.add.reduceat(mass, starts)
+    keep = np.repeat(kept, sizes)
+    return _Cells([(values[keep], None if mass is None else mass[keep])], masses * ~kept, sums)
