@@ -1,0 +1,69 @@
+"""Choosing a subcommand, and turning what goes wrong into a short message and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from betahat import __version__
+from betahat.cli import fit
+from betahat.errors import BetahatError
+
+# Each has `add_arguments(parser)`, `run(args)` and a docstring, which is its help.
+_COMMANDS = {"fit": fit}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="betahat",
+        description="Linear regression that is right, fast and shows its work.",
+        epilog="Run `betahat COMMAND --help` for a command's options and examples.",
+    )
+    parser.add_argument("--version", action="version", version=f"betahat {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        about, _, more = (module.__doc__ or "").strip().partition("\n\n")
+        command = commands.add_parser(
+            name,
+            help=about[:1].lower() + about[1:].rstrip("."),
+            description=about,
+            epilog=more,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _notice(message: Warning | str, *where: Any, **more: Any) -> None:
+    print(f"betahat: warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line. Results go to standard output; bad input gives the status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    args = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _notice
+            args.run(args)
+        sys.stdout.flush()
+    except BetahatError as error:
+        print(f"betahat: error: {error}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("betahat: error: there is not enough memory for this model.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

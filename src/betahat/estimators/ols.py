@@ -1,0 +1,55 @@
+"""Least squares, read off the factored cross-products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from betahat.design.design import Model
+from betahat.moments.estimate import Estimate, dependencies
+from betahat.moments.problem import Problem
+from betahat.numerics.arrays import Positions
+
+
+def least_squares(
+    problem: Problem,
+    regressors: Sequence[int] | Positions | None = None,
+    outcome: int | None = None,
+    model: Model | None = None,
+) -> Estimate:
+    """Regress one column of `problem` on others, with no pass over the data.
+
+    The defaults are `model`'s, which is the problem's first. Of collinear regressors the later is
+    dropped. An intercept must come first, and must be there if the columns are centred.
+    """
+    model = model or problem.model
+    outcome = model.outcome if outcome is None else outcome
+    chosen = np.append(
+        np.asarray(model.exog if regressors is None else regressors, np.intp), outcome
+    )
+    count, width = len(chosen) - 1, len(problem.names)
+    factor = problem.factor
+    if not np.array_equal(chosen, np.arange(width)):
+        factor = factor.select(chosen)
+    kept = factor.kept[factor.kept < count]
+    uncentred, norms = factor.uncentred, np.sqrt(factor.pivots[kept])
+    residual, directions = np.zeros(width), np.zeros((width, len(kept)))
+    np.add.at(residual, chosen, factor.combinations[:, count])
+    directions[chosen[kept]] = factor.combinations[np.ix_(kept, kept)] / norms
+    found = ()
+    if len(kept) < count:
+        dropped, names = np.setdiff1d(np.arange(count), kept), [problem.names[j] for j in chosen]
+        found = dependencies(factor, names, dropped, problem.effects is not None)
+    return Estimate(
+        problem,
+        model,
+        chosen[kept],
+        outcome,
+        coef=0.0 - uncentred[kept, count],
+        residual=residual,
+        directions=directions,
+        lift=uncentred[np.ix_(kept, kept)] / norms,
+        ss_resid=float(factor.pivots[count]),
+        dependencies=found,
+    )

@@ -1,0 +1,252 @@
+"""What every fit reports. The work is done in lower layers; a method here is one call to them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from betahat.design.survey import SampleCounts
+from betahat.inference import predict, wald
+from betahat.inference.results import Combination, Test
+from betahat.moments.estimate import Estimate
+from betahat.numerics import distributions
+from betahat.numerics.arrays import Floats
+from betahat.report.summary import Summary
+from betahat.variance import Covariance, Vcov, resolve
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(ABC):
+    """A fitted model. It cannot be changed, it prints as its summary, and it pickles.
+
+    A pickle holds the columns that the fit used. It is for passing a fit between processes, not
+    for storage: another release may not read it.
+    """
+
+    _estimate: Estimate
+    _option: Vcov
+    _covariance: Covariance
+
+    # The names of the scalars that `statistics` reports.
+    _scalars: ClassVar[tuple[str, ...]] = ("nobs", "df_resid")
+
+    @property
+    @abstractmethod
+    def estimator(self) -> str:
+        """The estimator's name, as the summary gives it."""
+
+    @abstractmethod
+    def _facts(self) -> list[tuple[str, str]]:
+        """The labelled figures under the summary's table."""
+
+    def _notes(self) -> list[str]:
+        """Sentences that end the summary, beyond those that every fit has."""
+        return []
+
+    @property
+    def _live(self) -> Estimate:
+        """The estimate, for work that reads the rows again: it is known that they are unchanged."""
+        self._estimate.problem.check_unchanged()
+        return self._estimate
+
+    # The model and its sample
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was given."""
+        return self._estimate.model.formula.text
+
+    @property
+    def outcome(self) -> str:
+        """The outcome's name."""
+        return self._estimate.problem.names[self._estimate.outcome]
+
+    @property
+    def effects(self) -> list[str]:
+        """The absorbed effects."""
+        return [str(effect) for effect in self._estimate.problem.sample.effects]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Descriptions of the data's columns, where the file or `attrs["variable_labels"]` has any."""
+        return dict(self._estimate.problem.sample.labels)
+
+    @property
+    def nobs(self) -> int:
+        """The rows used, each counted as often as its frequency weight says."""
+        return self._estimate.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less the coefficients and the absorbed effects, whatever the vcov."""
+        return self._estimate.df_resid
+
+    @property
+    def sample(self) -> SampleCounts:
+        """The rows `read` and `used`, those `dropped` by reason, and those `missing` by column."""
+        counts = self._estimate.problem.sample.counts
+        return replace(counts, dropped=dict(counts.dropped), missing=dict(counts.missing))
+
+    @property
+    def dropped(self) -> list[str]:
+        """The terms that were dropped as collinear, or as absorbed by the effects."""
+        return [dependency.term for dependency in self._estimate.dependencies]
+
+    # By term
+
+    @cached_property
+    def _terms(self) -> pd.Index:
+        return pd.Index(self._estimate.terms, name="term")
+
+    @cached_property
+    def _se(self) -> Floats:
+        return np.sqrt(self._covariance.variances(self._estimate.lift))
+
+    @cached_property
+    def _stat(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return self._estimate.coef / self._se
+
+    def _by_term(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(np.array(values), self._terms.view(), name=name, copy=False)
+
+    @property
+    def coef(self) -> pd.Series:
+        """The coefficients."""
+        return self._by_term(self._estimate.coef, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        """The standard errors."""
+        return self._by_term(self._se, "se")
+
+    @property
+    def stat(self) -> pd.Series:
+        """The t statistics."""
+        return self._by_term(self._stat, "stat")
+
+    @property
+    def dof(self) -> pd.Series:
+        """The degrees of freedom of each term's t distribution."""
+        return self._by_term(np.broadcast_to(self._covariance.dof, self._se.shape), "dof")
+
+    @property
+    def pvalue(self) -> pd.Series:
+        """The two-sided p-values, from Student's t."""
+        return self._by_term(distributions.t_pvalue(self._stat, self._covariance.dof), "pvalue")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance matrix of the coefficients."""
+        matrix = self._covariance.matrix(self._estimate.lift)
+        return pd.DataFrame(matrix, self._terms.view(), self._terms.view())
+
+    @property
+    def vcov_type(self) -> str:
+        """The kind of standard error, in words."""
+        return self._covariance.label
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """The `lower` and `upper` confidence limits of each coefficient."""
+        coef = self._estimate.coef
+        half = distributions.t_critical(level, self._covariance.dof) * self._se
+        return pd.DataFrame({"lower": coef - half, "upper": coef + half}, self._terms.view())
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """One row a term, indexed by it: term, estimate, se, stat, pvalue, lower and upper."""
+        columns = [self._terms.to_series(), self.coef, self.se, self.stat, self.pvalue]
+        return pd.concat([*columns, self.confint(level)], axis=1).rename_axis(None)
+
+    # By row
+
+    @cached_property
+    def _resid(self) -> Floats:
+        return self._live.resid()
+
+    @cached_property
+    def _fitted(self) -> Floats:
+        return self._live.fitted()
+
+    def _by_row(self, values: Floats, name: str) -> pd.Series:
+        return self._estimate.problem.sample.series(values.copy(), name)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The outcome less its fitted value, for each row used, on the caller's index."""
+        return self._by_row(self._resid, "resid")
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted values, absorbed effects included, on the caller's index."""
+        return self._by_row(self._fitted, "fitted")
+
+    def predict(
+        self, new: Any, interval: str | None = None, level: float = 0.95
+    ) -> pd.Series | pd.DataFrame:
+        """Predict the outcome for the rows of `new`, which may be anything that `data` may be.
+
+        With `interval="confidence"` (for the mean) or `"prediction"` (for one new outcome), the
+        result is a frame of `fit`, `lower` and `upper`. A row with a missing value, or with an
+        absorbed level that the fit has not seen, gives NaN.
+        """
+        return predict.predict(self._estimate, self._covariance, new, interval, level)
+
+    # Inference
+
+    def with_vcov(self, vcov: str | Vcov) -> Self:
+        """The same fit with other standard errors. Refuses a vcov that would change the sample."""
+        option = resolve(vcov)
+        estimate = self._live.extended(option.needs)
+        return replace(
+            self, _estimate=estimate, _option=option, _covariance=option.compute(estimate)
+        )
+
+    def test(self, hypothesis: str | Sequence[str]) -> Test:
+        """The Wald F test of one or more restrictions, such as `"educ = exper, tenure = 0"`.
+
+        A bare expression is tested against zero, and a factor's name tests all its dummies.
+        """
+        return wald.test(self._estimate, self._covariance, hypothesis)
+
+    def combine(self, expression: str) -> Combination:
+        """A function of the coefficients, such as `"-exper / (2 * expersq)"`, with its error."""
+        return wald.combine(self._estimate, self._covariance, expression)
+
+    # Reporting
+
+    def statistics(self) -> dict[str, float]:
+        """The scalars that this fit has, by name."""
+        return {name: getattr(self, name) for name in self._scalars if hasattr(self, name)}
+
+    def summary(self) -> Summary:
+        """The coefficient table with what a reader needs beside it. Printing a fit shows this."""
+        estimate = self._estimate
+        sample, encoder = estimate.problem.sample, estimate.problem.sample.encoder
+        details = [("Standard errors", self.vcov_type)]
+        if sample.effects:
+            sizes = (f"{effect} ({sample.size(effect.name):,} levels)" for effect in sample.effects)
+            details.append(("Absorbed", ", ".join(sizes)))
+        weights = {"Analytic weights": encoder.weights, "Frequency weights": encoder.freq}
+        details += [(label, name) for label, name in weights.items() if name is not None]
+        notes = [str(sample.counts)] if sample.counts.dropped else []
+        notes += [f"Dropped as collinear: {why}" for why in estimate.dependencies[:20]]
+        if len(estimate.dependencies) > 20:
+            notes.append(f"{len(estimate.dependencies) - 20} more dropped terms are in `dropped`.")
+        if not self.df_resid:
+            notes.append("There are no more rows than parameters, so no error can be estimated.")
+        notes += [*self._covariance.notes, *self._notes()]
+        facts = [("Observations", f"{self.nobs:,}"), *self._facts()]
+        table = self.tidy().drop(columns="term").to_numpy().tolist()
+        return Summary(self.estimator, self.formula, details, estimate.terms, table, facts, notes)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary()._repr_html_())

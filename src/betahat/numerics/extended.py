@@ -1,0 +1,82 @@
+"""Cross-products to about 95 bits, from ordinary matrix products.
+
+Each column is cut into slices so short that products of slices, and their sums, are exact in
+float64 (the error-free splitting of Ozaki, Ogita, Oishi and Rump).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat.numerics.arrays import Floats
+from betahat.numerics.block import Block
+from betahat.numerics.reader import reader
+
+_ROWS = 2**11  # summed at once, which leaves 21 bits for a slice
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Extended:
+    """An array in double-double precision: its value is high + low."""
+
+    high: Floats
+    low: Floats
+
+    def __add__(self, other: Extended) -> Extended:
+        high, error = two_sum(self.high, other.high)
+        return Extended(*two_sum(high, error + self.low + other.low))
+
+
+def two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """a + b rounded, and what the rounding lost (Knuth)."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """a * b rounded, and what the rounding lost (Dekker)."""
+    product = a * b
+    (a1, a2), (b1, b2) = _halves(a), _halves(b)
+    return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+
+
+def _halves(a: Floats) -> tuple[Floats, Floats]:
+    spread = a * (2.0**27 + 1)
+    high = spread - (spread - a)
+    return high, a - high
+
+
+def extended_gram(block: Block) -> Extended:
+    """The weighted cross-products of a block. Centring and weighting lose nothing either."""
+    width = block.width
+    total = Extended(np.zeros((width, width)), np.zeros((width, width)))
+    centre = np.zeros((width, 1))
+    if block.centre is not None and not block.effects:
+        centre, block = block.centre[:, None], replace(block, centre=None)
+    for rows, slab in reader(block).slabs():
+        high, low = two_sum(slab, -centre)
+        if block.weights is not None:
+            root = np.sqrt(block.weights[rows])
+            high, error = two_product(high, root)
+            low = low * root + error
+        for start in range(0, high.shape[1], _ROWS):
+            total += _products(high[:, start : start + _ROWS], low[:, start : start + _ROWS])
+    return total
+
+
+def _products(high: Floats, low: Floats) -> Extended:
+    bits = (53 - (high.shape[1] - 1).bit_length()) // 2
+    _, exponent = np.frexp(np.abs(high).max(axis=1, keepdims=True))
+    shift = np.ldexp(1.5, exponent + 52 - bits)  # adding it rounds to `bits` bits of the largest
+    first = (high + shift) - shift
+    rest = high - first
+    shift *= 2.0**-bits
+    second = (rest + shift) - shift
+    third = (rest - second) + low
+    tail = second + third
+    mixed, small = first @ second.T, first @ third.T
+    leading = Extended(*two_sum(first @ first.T, mixed))
+    return leading + Extended(mixed.T, small + small.T + tail @ tail.T)

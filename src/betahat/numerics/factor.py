@@ -1,0 +1,211 @@
+"""Rank and factorisation of cross-products, in column order and with the lost digits counted.
+
+Cross-products square the condition number. So each column's *growth* is measured: the squared
+size of the terms that cancel when the columns before it are taken out, over the squared size of
+what is left. Rounding errors in that column's pivot are about growth x 2^-53. Where growth is
+too large the columns are measured again, in one of two ways; see `factorise`.
+"""
+
+from __future__ import annotations
+
+import decimal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.errors import ConvergenceError
+from betahat.numerics.arrays import Floats, Mask, Positions
+from betahat.numerics.extended import Extended
+
+_BLIND = 2.0**44  # past this growth a float64 pivot has hardly a right digit
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Noise:
+    """How far each column may be from what it stands for. All are (m,) and free of units.
+
+    A column is dependent when what is left of it could be noise of the columns that cancel.
+    """
+
+    floor: Floats  # the norm of the error that arithmetic, or a solver, leaves in a column
+    size: Floats  # its norm before centring
+    unit: Floats  # the relative precision that it arrived in
+    cap: Floats  # the coarsest such precision that counts when this column is judged
+
+    def of(self, combinations: Floats, columns: Positions) -> Floats:
+        """The squared noise in each of `combinations` (m, q), judged as those `columns`."""
+        rounding = np.minimum(self.unit[:, None], self.cap[columns]) * self.size[:, None]
+        return np.square(combinations * (self.floor[:, None] + rounding)).sum(axis=0)
+
+    def select(self, columns: Positions) -> Noise:
+        """The noise of some of the columns."""
+        return Noise(*(part[columns] for part in (self.floor, self.size, self.unit, self.cap)))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Factor:
+    """Gram-Schmidt on m columns Z under the weights W, done on their cross-products.
+
+    Z @ combinations[:, j] is what is left of column j after the kept columns before it, and
+    pivots[j] its weighted sum of squares. For the outcome these are the residual and SSR.
+    """
+
+    kept: Positions  # (rank,), rising: the columns that those before them do not reproduce
+    triangle: Floats  # (rank, m): each column in the orthonormal basis, so that R'R = Z'WZ
+    combinations: Floats  # (m, m), upper triangular with a unit diagonal
+    pivots: Floats  # (m,); zero where not kept
+    constants: Floats  # (m,): combinations[0], were the columns not centred
+    noise: Noise
+    centre: Floats  # (m,): what was taken from each column; zero unless column 0 is constant
+
+    @property
+    def basis(self) -> Floats:
+        """(m, rank): Z @ basis has orthonormal columns under the weights."""
+        return self.combinations[:, self.kept] / np.sqrt(self.pivots[self.kept])
+
+    @property
+    def uncentred(self) -> Floats:
+        """`combinations`, for the columns as the user knows them."""
+        return np.concatenate([self.constants[None], self.combinations[1:]])
+
+    @property
+    def growth(self) -> Floats:
+        """(rank,): the factor by which cancellation magnifies rounding in each kept pivot."""
+        return np.square(self.triangle).sum(axis=0) @ np.square(self.basis)
+
+    def select(self, columns: Sequence[int] | Positions) -> Factor:
+        """The factor of some of the columns, in the order given, with no pass over the data.
+
+        If the columns are centred, the constant must stay first.
+        """
+        index = np.asarray(columns, np.intp)
+        chosen = self.triangle[:, index]
+
+        def measure(change: Floats, changed: Positions) -> Floats:
+            mapped = chosen @ change
+            return mapped.T @ mapped
+
+        noise = self.noise.select(index)
+        return factorise(chosen.T @ chosen, noise, self.centre[index], 2.0**6, measure)
+
+
+def factorise(
+    products: Floats,
+    noise: Noise,
+    centre: Floats,
+    allowed: float,
+    measure: Callable[[Floats, Positions], Floats],
+    extend: Callable[[bool], Extended | None] = lambda blind: None,
+) -> Factor:
+    """Factor Z'WZ so that no pivot's rounding is magnified more than `allowed` times.
+
+    Where it would be, `extend(blind)` may give the products in extended precision; `blind` says
+    that float64 could not even resolve a column that is kept. Otherwise each doubtful column is
+    replaced by what is left of it, and `measure(change, changed)` gives the products of
+    Z @ change, where `change` is the identity but for the `changed` columns. That is as accurate
+    as a QR decomposition and costs one more pass.
+    """
+    width = len(products)
+    everything = np.arange(width)
+    sizes, change = products.diagonal(), None
+    changed = np.zeros(width, bool)
+    for _ in range(_MOST_ROUNDS):
+        kept, triangle, local, pivots = _eliminate(products, noise, change)
+        combinations = local if change is None else change @ local
+        # What float64 leaves unknown in a pivot, and the pivot below which a column is dropped.
+        cancelled = products.diagonal() @ np.square(local)
+        dependent = pivots + cancelled / _BLIND <= noise.of(combinations, everything)
+        doubtful = np.where(kept, cancelled > allowed * pivots, ~dependent)
+        blind = bool((sizes @ np.square(combinations) > _BLIND * pivots)[kept].any())
+        if (blind or doubtful.any()) and (extended := extend(blind)) is not None:
+            return _eliminate_extended(extended, noise, centre)
+        if not doubtful.any():
+            if change is not None:
+                triangle = _solve_triangular(change, triangle.T, transposed=True).T
+            constants = combinations[0] - centre @ combinations
+            pivots = np.where(kept, pivots, 0.0)
+            return Factor(
+                np.flatnonzero(kept), triangle, combinations, pivots, constants, noise, centre
+            )
+        changed |= doubtful
+        change = np.where(doubtful, combinations, np.eye(width) if change is None else change)
+        products = measure(change, np.flatnonzero(changed))
+    raise ConvergenceError(
+        "The regressors are so nearly collinear that their rank cannot be settled. Centre "
+        "variables before raising them to powers, or use poly()."
+    )
+
+
+def _eliminate(
+    products: Floats, noise: Noise, change: Floats | None
+) -> tuple[Mask, Floats, Floats, Floats]:
+    """Cholesky in float64 that passes over the columns it cannot resolve, or finds dependent.
+
+    Returns the columns kept, R, the combinations and the pivots. A run of columns is tried at
+    once, and halved when it fails, so that the work stays in LAPACK.
+    """
+    width = len(products)
+    kept, pivots = np.zeros(width, bool), np.zeros(width)
+    triangle, combinations = np.zeros((width, width)), np.eye(width)
+    runs = [(0, width)]
+    while runs:
+        start, stop = runs.pop()
+        run, before = slice(start, stop), np.flatnonzero(kept[:start])
+        left, rest = np.eye(width, stop - start, -start), products[run, run]
+        if len(before):
+            square = triangle[np.ix_(before, before)]
+            known = _solve_triangular(square, products[before, run], transposed=True)
+            triangle[before, run], left[before] = known, -_solve_triangular(square, known)
+            rest = rest - known.T @ known
+        if (rest.diagonal() > 0).all():
+            upper = _cholesky(rest)
+            if upper is not None:
+                root = upper.diagonal()
+                tried = left @ np.linalg.inv(upper / root[:, None])
+                whole = tried if change is None else change @ tried
+                unknown = products.diagonal() @ np.square(tried) / _BLIND
+                if (root**2 > np.maximum(unknown, noise.of(whole, np.arange(start, stop)))).all():
+                    kept[run], pivots[run] = True, root**2
+                    triangle[run, run], combinations[:, run] = upper, tried
+                    continue
+        if stop - start == 1:
+            pivots[start], combinations[:, run] = max(rest[0, 0], 0.0), left
+        else:
+            runs += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+    return kept, triangle[kept], combinations, pivots
+
+
+def _cholesky(matrix: Floats) -> Floats | None:
+    try:
+        return np.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _solve_triangular(upper: Floats, right: Floats, transposed: bool = False) -> Floats:
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(upper, right, trans=int(transposed), check_finite=False)
+
+
+def _eliminate_extended(products: Extended, noise: Noise, centre: Floats) -> Factor:
+    """The same elimination in 40 decimal digits, rounded to float64 only at the end."""
+    width = len(centre)
+    exact = np.frompyfunc(decimal.Decimal.from_float, 1, 1)
+    kept, pivots, triangle = [], np.zeros(width), np.zeros((width, width))
+    with decimal.localcontext(decimal.Context(prec=40)):
+        rest = exact(products.high) + exact(products.low)
+        left = exact(np.eye(width))
+        for j in range(width):
+            limit = noise.of(left[:, j : j + 1].astype(float), np.array([j]))[0]
+            if float(rest[j, j]) > limit:
+                kept.append(j)
+                pivots[j], triangle[j, j:] = rest[j, j], rest[j, j:] / rest[j, j].sqrt()
+                share = rest[j, j + 1 :] / rest[j, j]
+                rest[j + 1 :, j + 1 :] -= np.outer(rest[j, j + 1 :], share)
+                left[: j + 1, j + 1 :] -= np.outer(left[: j + 1, j], share)
+        constants = (left[0] - exact(centre) @ left).astype(float)
+    index = np.array(kept, np.intp)
+    return Factor(index, triangle[index], left.astype(float), pivots, constants, noise, centre)

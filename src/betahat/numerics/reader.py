@@ -1,0 +1,188 @@
+"""Two ways to read a block as dense float64: NumPy for small jobs, the compiled sweep for large.
+
+Both know only dense columns. `numerics.products` keeps wide dummies away from them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betahat.numerics.arrays import Floats
+from betahat.numerics.block import Block, Coded
+
+TYPES = {
+    np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4", "i2", "i1", "u1"])
+}
+TYPES[np.dtype(bool)] = TYPES[np.dtype("u1")]
+_CACHED_CELLS = 2**16  # a slab of this many float64 stays in a core's cache
+_WIDE = 56  # past this many columns BLAS multiplies faster than the sweep does
+
+Groups = Sequence[tuple[Coded, Floats]]
+
+
+class Reader:
+    """Reads a block with NumPy."""
+
+    def __init__(self, block: Block, watch: bool = False) -> None:
+        self.block = block
+        self.width = block.width
+        self.watch = watch
+        self.digest = 0  # of the values read so far, if `watch`; small jobs copy their data instead
+
+    def fill(self, start: int, out: Floats) -> None:
+        """Write the rows from `start` on into `out`, which is (m, rows) and contiguous."""
+        rows = slice(start, start + out.shape[1])
+        j = 0
+        for piece in self.block.pieces:
+            if isinstance(piece, Coded):
+                dummies = out[j : j + piece.size]
+                np.equal(piece.codes[rows], np.arange(piece.size)[:, None], out=dummies)
+                if piece.values is not None:
+                    dummies *= piece.values[rows]
+                j += piece.size
+            else:
+                out[j] = piece[rows]
+                j += 1
+        if self.block.centre is not None:
+            out -= self.block.centre[:, None]
+        for effect, table in self.block.effects:
+            fitted = table.take(effect.codes[rows], axis=0).T
+            out[: len(fitted)] -= fitted if effect.values is None else fitted * effect.values[rows]
+
+    def slabs(self) -> Iterator[tuple[slice, Floats]]:
+        """The block as (m, rows) arrays that fit in cache. Each overwrites the one before."""
+        step = max(_CACHED_CELLS // max(self.width, 1) // 256, 2) * 256
+        space = np.empty(self.width * min(step, self.block.rows))
+        for start in range(0, self.block.rows, step):
+            count = min(step, self.block.rows - start)
+            slab = space[: self.width * count].reshape(self.width, count)
+            self.fill(start, slab)
+            yield slice(start, start + count), slab
+
+    def gram(self, scale: Floats | None, times: Floats | None) -> Floats:
+        """sum scale_i (z_i @ times)^2 z_i z_i'."""
+        total = np.zeros((self.width, self.width))
+        for rows, slab in self.slabs():
+            factor = _factor(slab, None if scale is None else np.sqrt(scale[rows]), times)
+            if factor is not None:
+                slab *= factor
+            total += slab @ slab.T
+        return total
+
+    def add_group_sums(self, groups: Groups, scale: Floats | None, times: Floats | None) -> None:
+        """Add scale_i (z_i @ times) value_i z_i to row code_i of each table."""
+        for rows, slab in self.slabs():
+            factor = _factor(slab, None if scale is None else scale[rows], times)
+            if factor is not None:
+                slab *= factor
+            for coded, table in groups:
+                part = coded.cut(rows)
+                values = slab if part.values is None else slab * part.values
+                if (part.codes < 0).any():
+                    values, part = values[:, part.codes >= 0], part.cut(part.codes >= 0)
+                cells = part.codes.astype(np.intp) * self.width + np.arange(self.width)[:, None]
+                np.add.at(table.reshape(-1), cells.ravel(), values.ravel())
+
+
+def _factor(slab: Floats, scale: Floats | None, times: Floats | None) -> Floats | None:
+    if times is None:
+        return scale
+    return times @ slab if scale is None else scale * (times @ slab)
+
+
+class CompiledReader(Reader):
+    """Reads a block with `kernels.sweep`, which takes addresses and checks nothing."""
+
+    def __init__(self, block: Block, watch: bool = False) -> None:
+        from betahat.numerics import kernels
+
+        super().__init__(block, watch)
+        self.kernels = kernels
+        self.alive: list[NDArray[Any]] = []  # what the addresses point into
+        columns: list[tuple[int, ...]] = []
+        for piece in block.pieces:
+            if isinstance(piece, Coded):
+                codes, values = self._address(piece.codes, "i4"), self._address(piece.values)
+                columns += [(codes, 4, kernels.DUMMY, level, values) for level in range(piece.size)]
+            else:
+                column = self._hold(piece if piece.dtype in TYPES else piece.astype(np.float64))
+                columns.append((column.ctypes.data, column.strides[0], TYPES[column.dtype], 0, 0))
+        self.columns = np.array(columns, np.intp).reshape(-1, 5)
+        self.centre = np.zeros(self.width)
+        if block.centre is not None:
+            self.centre[:] = block.centre
+        self.effects = self._tables(block.effects)
+        self.padded = -(-self.width // 4) * 4
+        space = np.zeros((self.padded + 1) * kernels.PITCH + 8)
+        aligned = -space.ctypes.data % 64 // 8
+        self.tile = space[aligned : aligned + len(space) - 8].reshape(-1, kernels.PITCH)
+
+    def _hold(self, column: NDArray[Any]) -> NDArray[Any]:
+        if column.shape != (self.block.rows,):
+            raise ValueError(f"A column of shape {column.shape} in {self.block.rows} rows.")
+        self.alive.append(column)
+        return column
+
+    def _address(self, column: NDArray[Any] | None, dtype: str = "f8") -> int:
+        return 0 if column is None else self._hold(np.ascontiguousarray(column, dtype)).ctypes.data
+
+    def _tables(self, groups: Groups) -> NDArray[np.intp]:
+        rows = []
+        for coded, table in groups:
+            fits = len(table) == coded.size and table.shape[1] <= self.width
+            if not (fits and table.flags.c_contiguous and table.dtype == np.float64):
+                raise ValueError(f"A table of shape {table.shape} for {coded.size} levels.")
+            codes, values = self._address(coded.codes, "i4"), self._address(coded.values)
+            rows.append((codes, values, table.ctypes.data, table.shape[1], coded.size))
+        return np.array(rows, np.intp).reshape(-1, 5)
+
+    def sweep(
+        self,
+        start: int = 0,
+        scale: Floats | None = None,
+        times: Floats | None = None,
+        products: Floats | None = None,
+        groups: Groups = (),
+        out: Floats | None = None,
+    ) -> None:
+        """One call of the kernel: over as many rows as `out` holds, or else over all."""
+        padded = np.zeros(0 if times is None else self.padded)
+        if times is not None:
+            padded[: self.width] = times
+        self.digest += self.kernels.sweep(
+            self.columns,
+            self.centre,
+            self.effects,
+            start,
+            self.block.rows if out is None else start + out.shape[1],
+            self._address(scale),
+            padded,
+            np.empty((0, 0)) if products is None else products,
+            self._tables(groups),
+            np.empty((0, 0)) if out is None else out,
+            self.watch,
+            self.tile,
+        )
+
+    def fill(self, start: int, out: Floats) -> None:
+        self.sweep(start, out=out)
+
+    def gram(self, scale: Floats | None, times: Floats | None) -> Floats:
+        if self.width > _WIDE:
+            return super().gram(scale, times)
+        total = np.zeros((self.padded, self.padded))
+        self.sweep(0, scale, times, products=total)
+        total = total[: self.width, : self.width]
+        return np.where(np.tri(self.width, dtype=bool), total, total.T)
+
+    def add_group_sums(self, groups: Groups, scale: Floats | None, times: Floats | None) -> None:
+        self.sweep(0, scale, times, groups=groups)
+
+
+def reader(block: Block, watch: bool = False) -> Reader:
+    """The reader that suits the size of the job that `block` is part of."""
+    return (CompiledReader if block.compiled else Reader)(block, watch)

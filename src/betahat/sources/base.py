@@ -1,0 +1,165 @@
+"""What every back end provides: a `Table` to choose columns from, and a `Source` of their rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from betahat.numerics.arrays import Codes, Mask, Positions
+from betahat.sources.columns import Column, Kind
+
+S = TypeVar("S")
+
+
+@dataclass(slots=True, eq=False)
+class Rows:
+    """A run of raw rows. `rows[name]` is one column of them, cut out when it is first asked for."""
+
+    columns: Mapping[str, Column]
+    span: slice  # of `columns`
+    chosen: Positions | None = None  # the rows of the span that are in use, if not all
+    start: int = 0  # the first one's position among all the rows in use
+    codes: Mapping[str, Codes] = field(default_factory=dict)  # of the rows in use, by identifier
+    cut: dict[str, Column] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        """The number of rows in use."""
+        return self.span.stop - self.span.start if self.chosen is None else len(self.chosen)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.cut:
+            column = self.columns[name][self.span]
+            if self.chosen is not None and isinstance(column, np.ndarray):
+                column = column.take(self.chosen, axis=0, mode="clip")
+            elif self.chosen is not None:
+                column = column.take(self.chosen)
+            self.cut[name] = column
+        return self.cut[name]
+
+    def part(self, rows: slice) -> Rows:
+        """Some consecutive rows of these."""
+        first, last, _ = rows.indices(self.count)
+        codes = {name: codes[rows] for name, codes in self.codes.items()}
+        if self.chosen is not None:
+            return Rows(self.columns, self.span, self.chosen[rows], self.start + first, codes)
+        span = slice(self.span.start + first, self.span.start + last)
+        return Rows(self.columns, span, None, self.start + first, codes)
+
+    def place(self, row: int) -> str:
+        """Where one of these rows is in the data, for a message."""
+        position = self.span.start + (row if self.chosen is None else self.chosen[row])
+        return f"row {position} (counting from 0)"
+
+
+class Source(ABC):
+    """The rows of some columns, handed out in blocks. A method that changes it returns a new one.
+
+    Blocks, and the order in which their summaries are added, never depend on the thread count.
+    """
+
+    kinds: Mapping[str, Kind]
+    levels: Mapping[str, pd.Index]  # by identifier
+    private: bool  # whether the data is safe from later changes by the caller
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of rows in use."""
+
+    @property
+    @abstractmethod
+    def index(self) -> pd.Index:
+        """The caller's labels of the rows in use."""
+
+    @abstractmethod
+    def head(self, count: int) -> Rows:
+        """Up to `count` early rows, and at least one if there is one."""
+
+    @abstractmethod
+    def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
+        """Summarise runs of consecutive blocks, and add the summaries in order with `add`.
+
+        A run has about `least_rows` rows or more, so that a large summary is made seldom.
+        """
+
+    @abstractmethod
+    def where(self, choose: Callable[[Rows], tuple[Mask | None, S]]) -> tuple[Source, S]:
+        """Keep the rows that `choose` marks (None keeps all), and add up what else it returns."""
+
+    @abstractmethod
+    def keep(self, rows: Mask) -> Source:
+        """Keep the marked ones of the rows in use."""
+
+    @abstractmethod
+    def identify(self, name: str, values: Callable[[Rows], Column]) -> Source:
+        """Give every block `codes[name]`, for values of which none is missing."""
+
+    @abstractmethod
+    def codes(self, name: str) -> Codes:
+        """An identifier's codes for all the rows in use."""
+
+    @abstractmethod
+    def whole(self, purpose: str) -> Rows:
+        """All the rows in use at once. `purpose` is named if that is refused."""
+
+    @abstractmethod
+    def unfiltered(self) -> Source:
+        """The same columns with every row, as they were before `where` and `keep`."""
+
+    @abstractmethod
+    def narrow(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From an array with an entry for every row of the data, those of the rows in use."""
+
+    @abstractmethod
+    def derive(self, name: str, column: Column) -> Source:
+        """Add a column that has an entry for every row of the data."""
+
+    @abstractmethod
+    def widen(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
+        """Add further columns of the table, for the same rows."""
+
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        """Summarise each block, and add the summaries in order."""
+        return self.fold(lambda run: total(map(summarise, run)))
+
+    def collect(self, compute: Callable[[Rows], NDArray[Any]]) -> NDArray[Any]:
+        """Join an array from each block, along its last axis."""
+        return np.concatenate(self.reduce(lambda rows: [compute(rows)]), axis=-1)
+
+
+class Table(ABC):
+    """Data that has been opened, but not yet read."""
+
+    names: Sequence[str]
+    labels: Mapping[str, str] = {}  # descriptions of the columns, where the format has them
+
+    @abstractmethod
+    def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
+        """A source of these columns. `identifiers` are used only to tell rows' groups apart."""
+
+
+def add(first: Any, second: Any) -> Any:
+    """The sum of two summaries. Tuples add by element, lists join, and `first` may be reused."""
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    first += second
+    return first
+
+
+def total(summaries: Iterable[S]) -> S:
+    """The sum, in order, of one or more summaries."""
+    remaining = iter(summaries)
+    result = next(remaining)
+    for summary in remaining:
+        result = add(result, summary)
+    return result

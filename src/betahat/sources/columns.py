@@ -1,0 +1,108 @@
+"""A raw column, whatever library it came from, and the few things that we ask of one."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
+
+from betahat.numerics.arrays import Mask
+
+# Arrow data is wrapped, uncopied, in pandas' ArrowExtensionArray. Only NumPy's may be 2-D.
+Column = NDArray[Any] | ExtensionArray
+Kind = Literal["number", "text", "category", "time", "other"]
+
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_TIMES = {"date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64"}
+
+
+def from_arrow(column: pa.ChunkedArray | pa.Array) -> Column:
+    """An Arrow column as a Column. A dictionary keeps the order of its levels."""
+    if pa.types.is_dictionary(column.type):
+        return column.to_pandas().array
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    elif pa.types.is_null(column.type):
+        column = column.cast(pa.float64())
+    return pd.arrays.ArrowExtensionArray(column)
+
+
+def from_pandas(series: pd.Series | pd.Index) -> Column:
+    """A pandas column as a Column, uncopied."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        return np.asarray(series)
+    if isinstance(series.dtype, pd.ArrowDtype):
+        return from_arrow(series.array.__arrow_array__())
+    plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+    return series.values if plain else series.array
+
+
+def kind_of(column: Column) -> Kind:
+    """What a column holds. Booleans are numbers, and so are Python's numbers of every type."""
+    dtype = column.dtype
+    if dtype.kind in "fiub":
+        return "number"
+    if isinstance(dtype, pd.CategoricalDtype | pd.IntervalDtype):
+        return "category"
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return "time"
+    if dtype.kind in "UST" or isinstance(dtype, pd.StringDtype):
+        return "text"
+    if isinstance(dtype, pd.ArrowDtype):
+        return "number" if pa.types.is_decimal(dtype.pyarrow_dtype) else "other"
+    if dtype.kind != "O":
+        return "other"
+    inferred = pd.api.types.infer_dtype(column.ravel(), skipna=True)
+    if inferred in _NUMBERS or inferred in _TIMES:
+        return "number" if inferred in _NUMBERS else "time"
+    present = () if inferred == "string" else column.ravel()[~pd.isna(column.ravel())]
+    types = set(map(type, present))
+    if types and all(hasattr(t, "__float__") and not issubclass(t, str) for t in types):
+        return "number"
+    return "other" if types & {list, dict, set, np.ndarray, complex} else "text"
+
+
+def numbers(column: Column) -> NDArray[Any]:
+    """A numeric column as a NumPy array, uncopied and in its own type where it can be.
+
+    Missing values come as NaN.
+    """
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind != "O":
+            return column
+        return np.where(pd.isna(column), np.nan, column).astype(np.float64)
+    if isinstance(column, pd.arrays.ArrowExtensionArray):
+        chunks = column.__arrow_array__()
+        if pa.types.is_decimal(chunks.type) or pa.types.is_boolean(chunks.type):
+            chunks = chunks.cast(pa.float64())
+        return chunks.to_numpy()
+    if column.isna().any():
+        return column.to_numpy(np.float64, na_value=np.nan)
+    return column.to_numpy(column.dtype.numpy_dtype)
+
+
+def missing(column: Column) -> Mask | None:
+    """Which rows are null or NaN, or None if the type cannot hold either."""
+    if column.dtype.kind == "f":
+        found = np.isnan(numbers(column))
+    elif isinstance(column, np.ndarray) and column.dtype.kind in "iubUS":
+        return None
+    elif isinstance(column, pd.arrays.ArrowExtensionArray):
+        return column.isna() if column.__arrow_array__().null_count else None
+    else:
+        found = np.asarray(pd.isna(column))
+    return found.any(axis=1) if found.ndim == 2 else found
+
+
+def private_copy(column: Column) -> Column:
+    """A copy that shares no changeable memory with the caller's."""
+    if isinstance(column, pd.arrays.ArrowExtensionArray) and column.dtype.kind in "fiu":
+        chunks = column.__arrow_array__()  # may be a view of the caller's NumPy array
+        if column.dtype.kind == "f" or not chunks.null_count:
+            return chunks.to_numpy().copy()
+        return pd.arrays.ArrowExtensionArray(pa.concat_arrays(chunks.chunks))
+    return column.copy()
