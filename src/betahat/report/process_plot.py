@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PANELS = 24
+_FEW_LEVELS = 8
+
+
+def usual_terms(terms: Sequence[str]) -> list[str]:
+    """The terms to draw by default: all but the columns of large factors, if that leaves any."""
+    stems = [term.partition("[")[0] for term in terms]
+    sizes = Counter(stems)
+    few = [term for term, stem in zip(terms, stems) if sizes[stem] < _FEW_LEVELS or stem == term]
+    return (
+        list(terms) if set(few) <= {"Intercept"} and len(terms) <= MOST_PANELS else few or [*terms]
+    )
 
 
 def plot_process(

@@ -43,7 +43,7 @@ def approach(rows: Rows, pull: Floats, start: Floats) -> Floats:
         za, ws = z / a, w / s
         weight = 1 / (za + ws)
         gram = x.gram(weight)
-        gram[np.diag_indices_from(gram)] *= 1 + 1e-12
+        gram[np.diag_indices_from(gram)] += 1e-13 * gram.diagonal().max()
         try:
             factor = cho_factor(gram, overwrite_a=True)
         except (np.linalg.LinAlgError, ValueError):

@@ -87,8 +87,8 @@ def sample(column: Column) -> Distribution:
     return _in_order(column.reduce(partial(_thin, stride)))
 
 
-def nearest_zero(column: Column, mass: float) -> tuple[float, Distribution]:
-    """The mass at exactly zero; and the other values nearest to it, with at least `mass` in all.
+def nearest_zero(column: Column, mass: float) -> Distribution:
+    """The values nearest to zero, apart from zero itself, with at least `mass` in all.
 
     They come in order of size, and fall short of `mass` only if there are no more.
     """
@@ -103,8 +103,7 @@ def nearest_zero(column: Column, mass: float) -> tuple[float, Distribution]:
         others = np.argsort(np.abs(found.values), kind="stable")
         others = others[found.values[others] != 0]
         if limit == np.inf or found.mass[others].sum() >= mass:
-            nearest = Distribution(found.values[others], found.mass[others], found.pooled[others])
-            return float(found.mass[found.values == 0].sum()), nearest
+            return Distribution(found.values[others], found.mass[others], found.pooled[others])
         count *= 3
 
 

@@ -63,7 +63,9 @@ def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solutio
         if waiting and (passes == _LEAD or not attempts):
             attempts, waiting = attempts + _between(list(latest.values()), waiting, share), []
         bands = [_band(pilot, attempt) for attempt in attempts]
-        correct = partial(_correct, total, take_survey(table, bands), _scout(pilot, attempts, bands))
+        correct = partial(
+            _correct, total, take_survey(table, bands), _scout(pilot, attempts, bands)
+        )
         steps = list(map_ordered(correct, list(enumerate(attempts))))
         solved |= {step.tau: step for step in steps if isinstance(step, Solution)}
         attempts = [step for step in steps if isinstance(step, _Attempt)]

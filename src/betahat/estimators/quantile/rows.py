@@ -82,13 +82,6 @@ class Regressors:
         kernels.add_factor_products(self.dense, self.places, self.values, weight, gram)
         return gram
 
-    def lengths(self) -> Floats:
-        """The Euclidean length of each x_i."""
-        squares = np.einsum("ji,ji->i", self.dense, self.dense)
-        if len(self.places):
-            squares += np.einsum("ji,ji->i", self.values, self.values)
-        return np.sqrt(squares, out=squares)
-
     def pick(self, index: Positions) -> Floats:
         """A few rows written out in full, (len(index), k)."""
         if not len(self.places):
@@ -107,14 +100,18 @@ class Rows:
     x: Regressors
     y: Floats
     cost: Floats  # what multiplies the row's check function: weight times frequency
-    reach: Floats  # the length of x_i: the most that a unit step moves the row's residual
+    reach: Floats  # the length of x_i were they orthonormal: how far a unit step moves the fit
     position: NDArray[np.int64]  # in the sample
 
     @classmethod
-    def of(cls, x: Regressors, y: Floats, cost: Floats, start: int = 0) -> Rows:
-        """From consecutive rows, the first of which is at `start` in the sample."""
+    def of(
+        cls, x: Regressors, y: Floats, cost: Floats, start: int = 0, squares: Floats | None = None
+    ) -> Rows:
+        """From consecutive rows, the first at `start`. `squares` is reach^2, if not |x_i|^2."""
+        if squares is None:
+            squares = np.einsum("ji,ji->i", x.dense, x.dense)
         # A row of zeros moves with no step; the floor keeps residual / reach a number.
-        reach = np.maximum(x.lengths(), 1e-150)
+        reach = np.sqrt(np.maximum(squares, 1e-300, out=squares), out=squares)
         return cls(x, y, cost, reach, np.arange(start, start + len(y), dtype=np.int64))
 
     def __len__(self) -> int:

@@ -100,7 +100,9 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
         at = (point.coef, point.lean, slack * point.blur, 1e-200)
         resid, force = weigh(rows, at, basis, ended, compiled)
         excess = np.abs(edges @ (force + program.pull)) - _hold(rows, basis)
-        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost.take(basis, mode="clip")
+        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost.take(
+            basis, mode="clip"
+        )
         if not stuck and EMPTY not in basis:
             if (excess <= 2 * margin).all():
                 return Vertex(point, basis, edges, resid, bool((excess > -4 * margin).any()))

@@ -1,0 +1,178 @@
+"""Estimates of J = sum f_i x_i x_i', where f_i is the outcome's density at the row's quantile.
+
+Every covariance but the bootstrap's has J^-1 for its bread. Weights multiply x and the residual
+u, as in R's quantreg. All matrices are in the coordinates of `Estimate.directions`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from betahat.estimators.quantile.direct import solve_rows
+from betahat.estimators.quantile.estimate import (
+    NORMAL,
+    QuantileEstimate,
+    Residuals,
+    bandwidth,
+    beside,
+    solve_at,
+)
+from betahat.estimators.quantile.order import Column, Values, condense, nearest_zero
+from betahat.estimators.quantile.rows import Regressors, Rows
+from betahat.moments.estimate import Estimate
+from betahat.numerics import products
+from betahat.numerics.arrays import Floats
+from betahat.numerics.block import Block
+
+_MOST_RANKS = 10**6  # frequency weights can ask the iid estimate for more residuals than this
+
+
+def _grams(estimate: Estimate, scales: Callable[[Block], Iterable[Floats]]) -> Floats:
+    """sum scale_i q_i q_i' for each of a block's `scales`, stacked, in one pass."""
+    scores = estimate.scores()
+
+    def summarise(block: Block) -> Floats:
+        columns = scores(block)
+        return np.array([products.gram(columns, scale) for scale in scales(block)])
+
+    return scores.directions.T @ estimate.problem.reduce(summarise) @ scores.directions
+
+
+def _weights(block: Block) -> Floats | float:
+    """The analytic weights alone."""
+    if block.weights is None:
+        return 1.0
+    return block.weights if block.freq is None else block.weights / block.freq
+
+
+def _squared_weights(block: Block) -> Floats | float:
+    return 1.0 if block.weights is None else block.weights * _weights(block)
+
+
+def meat(estimate: Estimate) -> Floats:
+    """X'X."""
+    if estimate.problem.sample.encoder.weights is None:
+        return np.eye(len(estimate.coef))
+    return _grams(estimate, lambda block: [np.asarray(_squared_weights(block))])[0]
+
+
+def by_differences(estimates: Sequence[QuantileEstimate]) -> Floats:
+    """Hendricks and Koenker (1992): f_i = 2h / x_i'(b(tau + h) - b(tau - h)), or 0 if not positive."""
+    first = estimates[0]
+    missing = {e.tau: beside(e.tau, e.nobs) for e in estimates if e.neighbours is None}
+    solved = solve_at(first.table, sum(missing.values(), ())) if missing else {}
+    gaps, floors, spans = [], [], []
+    for estimate in estimates:
+        low, high = estimate.neighbours or (solved[tau] for tau in missing[estimate.tau])
+        gap = high.point.coef - low.point.coef
+        gaps.append(first.residuals.coordinates.directions @ gap)
+        # Where the two fits meet, their gap is rounding. The floor has the units of the outcome.
+        size = (
+            2.0**-26 * np.linalg.norm(gap)
+            + 8 * (low.point.blur + high.point.blur) * len(gap) ** 0.5
+        )
+        floors.append(size / math.sqrt(first.problem.sample.weight_total))
+        spans.append(2 * bandwidth(estimate.tau, estimate.nobs))
+    matrix = np.column_stack(gaps)
+
+    def scales(block: Block) -> Iterator[Floats]:
+        for start in range(0, len(floors), 10):
+            some = products.combine(block, matrix[:, start : start + 10])
+            for gap, floor in zip(some, floors[start:]):
+                gap[gap <= floor] = np.inf
+                yield np.divide(1.0 if block.weights is None else block.weights, gap, out=gap)
+
+    return _grams(first, scales) * np.array(spans)[:, None, None]
+
+
+def by_kernel(estimates: Sequence[QuantileEstimate]) -> Floats:
+    """Powell (1991), with a normal kernel."""
+    widths = []
+    for estimate in estimates:
+        column = _residual_column(estimate)
+        quartiles = condense(column, [0.25, 0.75])
+        spread = (quartiles.quantile(0.75) - quartiles.quantile(0.25)) / 1.34
+        total, squares = column.reduce(partial(_moments, quartiles.quantile(0.25)))
+        variance = max(squares - total**2 / estimate.nobs, 0) / (estimate.nobs - 1)
+        widths.append(_normal_span(estimate) * min(math.sqrt(variance), spread))
+    return _smoothed(
+        estimates, widths, lambda z: np.exp(-(np.minimum(z, 30) ** 2) / 2) * NORMAL.pdf(0)
+    )
+
+
+def by_window(estimates: Sequence[QuantileEstimate]) -> Floats:
+    """Parente and Santos Silva (2016): a flat kernel, scaled by the median absolute deviation."""
+    widths = []
+    for estimate in estimates:
+        median = condense(_residual_column(estimate), [0.5]).quantile(0.5)
+        deviations = condense(_residual_column(estimate, about=median), [0.5])
+        widths.append(_normal_span(estimate) * deviations.quantile(0.5))
+    return _smoothed(estimates, widths, lambda z: (z <= 1) / 2)
+
+
+def by_sparsity(estimates: Sequence[QuantileEstimate], gram: Floats) -> Floats:
+    """One density for all rows, from the slope of the residuals' quantile function at zero."""
+    return np.array([gram / (_sparsity(estimate) or np.inf) for estimate in estimates])
+
+
+def _sparsity(estimate: QuantileEstimate) -> float:
+    n, k = estimate.nobs, len(estimate.coef)
+    wanted = max(k + 1, math.ceil(n * bandwidth(estimate.tau, n, inside=False))) + 1
+    nearest = nearest_zero(_residual_column(estimate), wanted)
+    mass = np.diff(np.minimum(nearest.mass.cumsum(), wanted), prepend=0)
+    count = int(mass.sum())
+    if count < 2:
+        return 0.0
+    order = np.argsort(nearest.values)
+    ranks = np.arange(0, count, -(-count // _MOST_RANKS))
+    y = nearest.values[order][mass[order].cumsum().searchsorted(ranks, "right")]
+    x = np.array([np.ones(len(y)), ranks - ranks.mean()])
+    norms = np.linalg.norm(x, axis=1)
+    rows = Rows.of(Regressors.of(x / norms[:, None]), y, np.ones(len(y)))
+    (line,) = solve_rows(rows, np.array([norms[0], 0.0]), [0.5])
+    slope = line.point.coef[1]
+    return float(slope / norms[1] * (n - k)) if slope > 4 * line.point.blur else 0.0
+
+
+def _normal_span(estimate: QuantileEstimate) -> float:
+    h = bandwidth(estimate.tau, estimate.nobs)
+    return NORMAL.inv_cdf(estimate.tau + h) - NORMAL.inv_cdf(estimate.tau - h)
+
+
+def _weighted(residuals: Residuals, block: Block) -> Floats:
+    return residuals(block) * _weights(block)
+
+
+def _residual_column(estimate: QuantileEstimate, about: float | None = None) -> Column:
+    """The weighted residuals; or their distances from `about`."""
+    residuals, problem = estimate.residuals, estimate.problem
+
+    def values(block: Block) -> Values:
+        u = _weighted(residuals, block)
+        return Values(u if about is None else np.abs(u - about), block.freq, block.start)
+
+    return Column(lambda f: problem.reduce(lambda block: f(values(block))), problem.sample.rows)
+
+
+def _moments(centre: float, part: Values) -> Floats:
+    u = part.values - centre
+    counted = u if part.mass is None else u * part.mass
+    return np.array([counted.sum(), counted @ u])
+
+
+def _smoothed(
+    estimates: Sequence[QuantileEstimate], widths: list[float], shape: Callable[[Floats], Floats]
+) -> Floats:
+    """J with f_i = shape(|u_i| / width) / width; zero if the width is."""
+    kernels = [(e.residuals, width or np.inf) for e, width in zip(estimates, widths)]
+
+    def scales(block: Block) -> Iterator[Floats]:
+        for residuals, width in kernels:
+            distance = np.abs(_weighted(residuals, block)) / width
+            yield shape(distance) * (_squared_weights(block) / width)
+
+    return _grams(estimates[0], scales)

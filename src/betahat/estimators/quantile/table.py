@@ -1,0 +1,143 @@
+"""A problem's blocks, in the coordinates that the solvers want."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.estimators.quantile.direct import WIDE
+from betahat.estimators.quantile.rows import Regressors, Rows, S
+from betahat.moments.estimate import Estimate
+from betahat.moments.problem import Problem
+from betahat.numerics import products
+from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.block import Block, Coded
+from betahat.sources.base import total
+
+_MANY_LEVELS = 10  # in a wide model, a factor with more stays codes
+_PART_CELLS = 2**18  # the numbers in one part of a block, so that it stays in cache
+
+
+@dataclass(frozen=True, eq=False)
+class _Factor:
+    """Where a factor's dummies go. Both arrays end in an entry for the code -1."""
+
+    piece: int
+    places: Codes
+    scales: Floats  # zero for a dummy that was dropped
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The solver's regressors x = z @ directions, and its outcome. It holds no rows.
+
+    They are orthonormal, but that large factors are only scaled, so as to stay sparse.
+    """
+
+    directions: Floats  # (m, k)
+    lift: Floats  # (k, k): from the solver's coefficients to the terms'
+    centre: Floats | None  # the problem's, but a median for the outcome, which outliers do not move
+    outcome: int
+    dense: Floats  # (m, p + 1): gives the first p regressors, and the outcome
+    factors: tuple[_Factor, ...]
+    orthonormal: Floats  # (m, k)
+
+    @property
+    def shift(self) -> float:
+        """What is taken from the outcome."""
+        return 0.0 if self.centre is None else float(self.centre[self.outcome])
+
+    def rows(self, block: Block) -> Iterator[Rows]:
+        """The block's rows, a part at a time."""
+        step = max(block.rows, 1) if self.factors else max(_PART_CELLS // self.dense.shape[1], 2048)
+        parts = -(-block.rows // step) or 1
+        for part in range(parts):
+            span = slice(block.rows * part // parts, block.rows * (part + 1) // parts)
+            yield self._convert(_cut(block, span, self.centre))
+
+    def _convert(self, block: Block) -> Rows:
+        mapped = products.combine(block, self.dense)
+        cost = np.ones(block.rows) if block.weights is None else np.array(block.weights)
+        if not self.factors:
+            return Rows.of(Regressors.of(mapped[:-1]), mapped[-1], cost, block.start)
+        shape = (len(self.factors), block.rows)
+        places, values = np.empty(shape, np.int32), np.empty(shape)
+        for f, factor in enumerate(self.factors):
+            coded = block.pieces[factor.piece]
+            assert isinstance(coded, Coded)
+            places[f], values[f] = factor.places[coded.codes], factor.scales[coded.codes]
+            if coded.values is not None:
+                values[f] *= coded.values
+        x = Regressors(mapped[:-1], places, values, len(self.lift))
+        # The lengths of these x would overlook a reference level, however rare.
+        squares = products.squared_norms(block, self.orthonormal)
+        return Rows.of(x, mapped[-1], cost, block.start, squares)
+
+
+def _cut(block: Block, span: slice, centre: Floats | None) -> Block:
+    pieces = tuple(p.cut(span) if isinstance(p, Coded) else p[span] for p in block.pieces)
+    weights = None if block.weights is None else block.weights[span]
+    rows, start = span.stop - span.start, block.start + span.start
+    return Block(pieces, rows, block.compiled, start, weights, centre=centre)
+
+
+def coordinates(ols: Estimate) -> Coordinates:
+    """The coordinates for the terms that least squares kept."""
+    problem, k = ols.problem, len(ols.columns)
+    width, head = len(problem.names), problem.sample.head(1024)
+    centre = problem.netting.centre
+    if centre is not None:
+        centre, early = centre.copy(), np.asarray(head.pieces[-1], np.float64)
+        centre[ols.outcome] = np.partition(early, len(early) // 2)[len(early) // 2]
+
+    spans, j = {}, 0
+    for p, piece in enumerate(head.pieces):
+        size = piece.size if isinstance(piece, Coded) else 1
+        if k >= WIDE and size > _MANY_LEVELS:
+            spans[p] = np.arange(j, j + size)
+        j += size
+    directions, lift, factors, count = ols.directions, ols.lift, [], k
+    if spans:
+        coded = np.isin(ols.columns, np.concatenate(list(spans.values())))
+        plain, dummies = ols.columns[~coded], ols.columns[coded]
+        count, triangle = len(plain), problem.factor.triangle
+        places, scales = np.full(width + 1, k - 1, np.int32), np.zeros(width + 1)
+        places[dummies] = np.arange(count, k)
+        scales[dummies] = 1 / np.linalg.norm(triangle[:, dummies], axis=0)
+        directions = np.zeros((width, k))
+        directions[dummies, places[dummies]] = scales[dummies]
+        upper = np.linalg.qr(triangle[:, plain], mode="r")
+        directions[plain, :count] = np.linalg.inv(upper * np.sign(upper.diagonal())[:, None])
+        lift = directions[ols.columns]
+        if centre is not None:
+            lift[0] -= centre @ directions
+        if len(dummies):
+            ends = {p: np.append(span, width) for p, span in spans.items()}
+            factors = [_Factor(p, places[span], scales[span]) for p, span in ends.items()]
+    dense = np.column_stack([directions[:, :count], np.eye(1, width, ols.outcome)[0]])
+    return Coordinates(directions, lift, centre, ols.outcome, dense, tuple(factors), ols.directions)
+
+
+@dataclass(frozen=True, eq=False)
+class ProblemTable:
+    """The `Table` of a problem."""
+
+    problem: Problem
+    coordinates: Coordinates
+
+    @property
+    def count(self) -> int:
+        return self.problem.sample.rows
+
+    @property
+    def level(self) -> Floats:
+        level = np.zeros(len(self.coordinates.lift))
+        if self.coordinates.centre is not None:  # the first regressor is then the constant
+            level[0] = 1 / self.coordinates.directions[0, 0]
+        return level
+
+    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+        rows = self.coordinates.rows
+        return self.problem.reduce(lambda block: total(map(summarise, rows(block))))
