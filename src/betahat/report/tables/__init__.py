@@ -1,0 +1,1 @@
+"""Regression tables: models are laid out once as a grid of text, and each format draws the grid."""
