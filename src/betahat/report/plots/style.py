@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from betahat.errors import OptionError
 from betahat.report.colours import FAINT, INK, MUTED, RULE, SERIES
+from betahat.report.markup import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +91,13 @@ def series(position: int) -> dict[str, Any]:
 
 def plain(text: object) -> str:
     """Text that matplotlib prints as it stands: it would read `$...$` as mathematics."""
-    return str(text).replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
+
+
+def short(name: object, most: int = 40) -> str:
+    """A name that leaves room for the picture: past `most` characters its middle is left out."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _dress(ax: Axes) -> None:

@@ -1,0 +1,1 @@
+"""How a coefficient arises, what it says, and what other variables do to it."""

@@ -1,0 +1,294 @@
+"""A coefficient in one plain sentence.
+
+A column is a product of atoms, so its coefficient is a difference, or a difference of differences,
+taken where the other atoms that it is multiplied with elsewhere in the model are zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from betahat.anatomy.monomials import Atom, Monomial, parse
+from betahat.anatomy.wording import brief, figure, percent, series
+from betahat.moments.estimate import Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class _Column:
+    name: str
+    monomial: Monomial
+    slope: float  # the coefficient, on the monomial without its scale
+
+
+class Reader:
+    """Reads the coefficients of one estimate; `tau` is its quantile, if it has one."""
+
+    def __init__(self, estimate: Estimate, tau: float | None, logs: Collection[str] = ()) -> None:
+        parsed = parse(estimate, logs)
+        self.estimate, self.outcome, self.tau = estimate, parsed.outcome, tau
+        monomials = [parsed.columns[j] for j in estimate.columns]
+        self.columns = [
+            _Column(name, monomial, float(coef) * monomial.scale)
+            for name, monomial, coef in zip(estimate.terms, monomials, estimate.coef)
+        ]
+        kept = set(estimate.columns)
+        self.dropped = [monomial for j, monomial in parsed.columns.items() if j not in kept]
+        self.using: dict[str, list[_Column]] = defaultdict(list)
+        for column in self.columns:
+            for name in dict.fromkeys(
+                name for atom in column.monomial.powers for name in atom.uses
+            ):
+                self.using[name].append(column)
+        atoms = (atom for column in self.columns for atom in column.monomial.powers)
+        self.subjects = {atom.subject: set(atom.uses) for atom in atoms}
+
+    def sentence(self, at: int) -> str:
+        """What the coefficient at a position says."""
+        column = self.columns[at]
+        atoms = list(column.monomial.powers)
+        if basis := [atom for atom in atoms if atom.kind == "basis"]:
+            return (
+                f"The term {column.name} is one of the columns that together trace the association "
+                f"of {self._subject()} with {basis[0].subject}, so it has no reading of its own."
+            )
+        related = list({c.name: c for a in atoms for u in a.uses for c in self.using[u]}.values())
+        among = [a for a in atoms if a.kind == "level" and not a.reference]
+        moving = [a for a in atoms if a not in among]
+        where = [f"{atom.subject} is {_level(atom.level)}" for atom in among]
+        if not moving:
+            return self._baseline(column, where)
+        above = [c for c in related if c is not column and set(atoms) <= set(c.monomial.powers)]
+        others = {a.name: a for c in above for a in c.monomial.powers if a not in atoms}
+        where += [_at_zero(atom) for atom in others.values()]
+        curve = {
+            c.monomial.powers[moving[0]]: c.slope
+            for c in (column, *above)
+            if len(c.monomial.powers) == len(atoms)
+        }
+        if len(moving) == 1 and max(curve) > 1:
+            claim = self._curved(moving[0], column.monomial.powers[moving[0]], curve)
+        elif len(moving) == 1:
+            claim = self._simple(column, moving[0])
+        else:
+            claim = self._interacted(column, moving, related)
+        opening = [self._holding(atoms, others.values()), where and f"where {series(where)}"]
+        text = ", ".join([*filter(None, opening), claim]) + self._caveat(at, atoms, related)  # type: ignore[list-item]
+        return f"{text[0].upper()}{text[1:]}."
+
+    def _subject(self) -> str:
+        outcome = self.outcome
+        name = outcome.subject if outcome.kind == "log" else outcome.name
+        if self.tau is None:
+            return f"the probability that {name} is 1" if outcome.kind == "binary" else name
+        return f"the {'median' if self.tau == 0.5 else f'{self.tau:g} quantile'} of {name}"
+
+    def _amount(self, change: float) -> str:
+        """A change in the outcome's column, as a size and a direction."""
+        direction = "lower" if change < 0 else "higher"
+        if self.outcome.kind == "log":
+            exponent = change * math.log(self.outcome.base)
+            if exponent > math.log(11):
+                return f"{figure(_exp(exponent))} times as high"
+            return f"{percent(abs(math.expm1(exponent)))} {direction}"
+        if self.outcome.kind == "binary" and self.tau is None:
+            return f"{figure(100 * abs(change))} percentage points {direction}"
+        return f"{figure(abs(change))} {direction}"
+
+    def _holding(self, atoms: Sequence[Atom], zeroed: Collection[Atom]) -> str:
+        own = {name for atom in (*atoms, *zeroed) for name in atom.uses}
+        held = [subject for subject, uses in self.subjects.items() if own.isdisjoint(uses)]
+        if len(held) > 4:
+            held = [f"the {len(held):,} other variables"]
+        if effects := [str(effect) for effect in self.estimate.problem.sample.effects]:
+            held.append(f"the {series(effects)} effects")
+        return f"holding {series(held)} fixed" if held else ""
+
+    def _baseline(self, column: _Column, where: list[str]) -> str:
+        own = {atom.name for atom in column.monomial.powers}
+        rest = {a.name: a for c in self.columns for a in c.monomial.powers if a.name not in own}
+        if where and any(not c.monomial.powers for c in self.columns):
+            return (
+                f"Beside the terms that they share with other rows, rows where {series(where)} are "
+                f"associated with {self._subject()} being {self._amount(column.slope)}."
+            )
+        zero = [_at_zero(atom) for atom in rest.values()]
+        where += ["every other term is 0"] if len(zero) > 3 else zero
+        value = figure(column.slope)
+        if self.outcome.kind == "log":
+            value = figure(_exp(column.slope * math.log(self.outcome.base)))
+            value += " (a geometric mean)" * (self.tau is None)
+        if self.estimate.problem.effects is not None:
+            value += ", before the absorbed effects"
+        spreads = [(a.subject, a.spread) for a in rest.values() if a.spread]
+        never = [name for name, spread in spreads if not spread.low <= 0 <= spread.high]
+        caveat = (
+            f", although the sample's range of {never[0]} does not reach that far" if never else ""
+        )
+        opening = f"Where {series(where)}, the" if where else "The"
+        return f"{opening} fit puts {self._subject()} at {value}{caveat}."
+
+    def _step(self, atom: Atom, column: _Column) -> tuple[str, float]:
+        """A natural change in an atom, in words and as a number."""
+        scale = abs(column.monomial.scale)
+        if atom.kind == "log":
+            return f"1% more {atom.subject}", math.log(1.01, atom.base)
+        if atom.kind == "binary":
+            return f"{atom.subject} being 1 rather than 0", 1.0
+        if atom.kind == "level":
+            shape = set(column.monomial.powers) - {atom}
+            lost = [
+                other.level
+                for monomial in self.dropped
+                for other in monomial.powers
+                if other.name == atom.name and set(monomial.powers) - {other} == shape
+            ]
+            base = series([_level(level) for level in (*atom.reference, *lost)], word="or")
+            return f"{atom.subject} being {_level(atom.level)} rather than {base}", 1.0
+        if (
+            atom.node is not None
+            and atom.node.calls("scale", "standardize")
+            and not atom.node.options
+        ):
+            return f"one more standard deviation of {atom.node.args[0].text}", 1.0
+        if scale != 1 and len(column.monomial.powers) == 1:
+            return f"an increase of {brief(1 / scale)} in {atom.subject}", 1 / scale
+        centred = atom.node is not None and atom.node.calls("center")
+        return (
+            f"one more unit of {atom.node.args[0].text if atom.node and centred else atom.subject}",
+            1.0,
+        )
+
+    def _simple(self, column: _Column, atom: Atom) -> str:
+        step, size = self._step(atom, column)
+        claim = (
+            f"{step} is associated with {self._subject()} being {self._amount(column.slope * size)}"
+        )
+        if atom.kind == "log" and self.outcome.kind == "log":
+            elasticity = column.slope * math.log(self.outcome.base, atom.base)
+            claim += f" (an elasticity of {figure(elasticity)})"
+        return claim
+
+    def _curved(self, atom: Atom, power: int, curve: dict[int, float]) -> str:
+        """A polynomial in one atom, which has no one slope."""
+        assert atom.spread is not None
+        mean, name = atom.spread.mean, atom.name
+        step, size = (f"one more unit of {name}", 1.0)
+        if atom.kind == "log":
+            step, size = f"1% more {atom.subject}", math.log(1.01, atom.base)
+        elif atom.spread.high - atom.spread.low < 3:  # a whole unit would leave the data
+            size = 10.0 ** (math.floor(math.log10(atom.spread.high - atom.spread.low)) - 1)
+            step = f"an increase of {brief(size)} in {name}"
+
+        def slope(at: float) -> float:
+            return sum(p * b * at ** (p - 1) for p, b in curve.items())
+
+        def change(start: float) -> str:
+            ends = [sum(b * x**p for p, b in curve.items()) for x in (start, start + size)]
+            return self._amount(ends[1] - ends[0])
+
+        turn = ""
+        if max(curve) == 2 and curve[2]:
+            point = -curve.get(1, 0.0) / (2 * curve[2])
+            turn = f", and the curve {'peaks' if curve[2] < 0 else 'bottoms out'} where {name} is {figure(point)}"
+            turn += ", outside the data" * (not atom.spread.low <= point <= atom.spread.high)
+        if power == 1:
+            return (
+                f"{step} is associated with {self._subject()} being {change(0)} when {name} starts "
+                f"from 0 but {change(mean)} when it starts from its mean of {figure(mean)}{turn}"
+            )
+        bend = "changes with"
+        if max(curve) == 2:
+            bend = f"{'falls' if curve[2] < 0 else 'rises'} by {figure(abs(2 * curve[2]))} with each unit of"
+        return (
+            f"the association of {self.outcome.name} with {name} is curved: the slope {bend} "
+            f"{name} and is {figure(slope(mean))} at its mean of {figure(mean)}{turn}"
+        )
+
+    def _interacted(self, column: _Column, moving: list[Atom], related: list[_Column]) -> str:
+        powers = column.monomial.powers
+        if any(powers[atom] > 1 for atom in moving):
+            bent = max(moving, key=lambda atom: powers[atom])
+            rest = series([atom.subject for atom in moving if atom != bent])
+            return (
+                f"the curve that associates {self.outcome.name} with {bent.name} differs with "
+                f"{rest}: its coefficient on {bent.name} to the power {powers[bent]} changes by "
+                f"{figure(column.slope)} for each unit of the term's other factors"
+            )
+        # A slope that differs between groups reads better than a gap that grows along a line.
+        first, *rest_atoms = sorted(moving, key=lambda atom: atom.kind in ("binary", "level"))
+        steps = [self._step(atom, column) for atom in (first, *rest_atoms)]
+        size = math.prod(size for _, size in steps)
+        between = "ratio" if self.outcome.kind == "log" else "difference"
+        if len(moving) > 2:
+            varies = series([text for text, _ in steps[1:-1]])
+            return (
+                f"the way in which the {between} in {self._subject()} associated with {steps[0][0]} "
+                f"changes with {varies} is itself {self._amount(column.slope * size)} with {steps[-1][0]}"
+            )
+        claim = (
+            f"the {between} in {self._subject()} associated with {steps[0][0]} is "
+            f"{self._amount(column.slope * size)} with {steps[1][0]}"
+        )
+        below = {atom: 1 for atom in powers if atom != rest_atoms[0]}
+        straight = all(c.monomial.powers.get(first, 1) == 1 for c in related)
+        if not straight and any(
+            c.monomial.powers.get(first, 1) > 1 and rest_atoms[0] in c.monomial.powers
+            for c in related
+        ):
+            return f"{claim}, starting from where {_at_zero(first)}"
+        for main in related:
+            if (
+                straight
+                and main.monomial.powers == below
+                and rest_atoms[0].kind in ("binary", "level")
+            ):
+                pair = (self._amount(b * size) for b in (main.slope + column.slope, main.slope))
+                return f"{claim} ({self._subject()} is {', against '.join(pair)})"
+        return claim
+
+    def _caveat(self, at: int, atoms: list[Atom], related: list[_Column]) -> str:
+        names = {atom.name for atom in atoms}
+        uses = {name for atom in atoms for name in atom.uses}
+        tied = [
+            c.name
+            for c in related
+            if any(a.name not in names and uses.intersection(a.uses) for a in c.monomial.powers)
+        ]
+        text = ""
+        if tied:
+            text += f", leaving aside {series(tied, 3)}, which would change with it"
+        model = self.estimate.model
+        if self.estimate.columns[at] in model.endog:
+            moved = series([self.estimate.problem.names[j] for j in model.instruments], 3)
+            text += (
+                f"; this uses only the variation that goes with {moved}, and is an effect only if "
+                "the instruments are valid"
+            )
+        return text
+
+
+def _at_zero(atom: Atom) -> str:
+    if atom.kind == "level":
+        if not atom.reference:
+            return f"the terms for {atom.subject} are left out"
+        return f"{atom.subject} is {series([_level(level) for level in atom.reference], word='or')}"
+    if (
+        atom.node is not None
+        and atom.node.calls("center", "scale", "standardize")
+        and not atom.node.options
+    ):
+        return f"{atom.node.args[0].text} is at its mean"
+    return f"{atom.subject} is 1" if atom.kind == "log" else f"{atom.name} is 0"
+
+
+def _level(level: object) -> str:
+    return (
+        str(level).removesuffix(" 00:00:00").removesuffix(".0" if isinstance(level, float) else "")
+    )
+
+
+def _exp(value: float) -> float:
+    return math.exp(value) if value < 700 else math.inf

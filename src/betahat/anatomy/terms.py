@@ -1,0 +1,56 @@
+"""Finding the coefficients that a caller names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from betahat.errors import FormulaError, IdentificationError, listing, suggestion
+from betahat.moments.estimate import Estimate
+
+
+def by_formula_term(estimate: Estimate) -> dict[str, list[int]]:
+    """The coefficients of each term of the formula, such as all the dummies of `C(region)`."""
+    ingredients = estimate.problem.sample.design.ingredients
+    found: dict[str, list[int]] = {}
+    for at, j in enumerate(estimate.columns):
+        if ingredients[j]:
+            found.setdefault(":".join(part.node.text for part in ingredients[j]), []).append(at)
+    return found
+
+
+def positions(estimate: Estimate, names: str | Iterable[str]) -> list[int]:
+    """Where some coefficients are. A factor's name stands for all its dummies."""
+    known = by_formula_term(estimate) | {name: [at] for at, name in enumerate(estimate.terms)}
+    respelt = {_squeezed(name): found for name, found in known.items()}
+    chosen: list[int] = []
+    for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+        if not isinstance(name, str):
+            raise FormulaError(f"A term is named by text. {suggestion('', estimate.terms)}")
+        for dependency in estimate.dependencies:
+            if dependency.term == name and name not in known:
+                raise IdentificationError(
+                    f"{name!r} was dropped, so it has no coefficient: {dependency}."
+                )
+        if (found := known.get(name) or respelt.get(_squeezed(name))) is None:
+            raise FormulaError(f"The fit has no term {name!r}. {suggestion(name, known)}")
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def position(estimate: Estimate, name: str) -> int:
+    """Where one coefficient is."""
+    found = positions(estimate, [name])
+    if len(found) > 1:
+        terms = listing(estimate.terms[at] for at in found)
+        raise FormulaError(f"{name!r} has several coefficients. Choose one of {terms}.")
+    return found[0]
+
+
+def slopes(estimate: Estimate) -> list[int]:
+    """Every coefficient but the intercept."""
+    ingredients = estimate.problem.sample.design.ingredients
+    return [at for at, j in enumerate(estimate.columns) if ingredients[j]]
+
+
+def _squeezed(name: str) -> str:
+    return "".join(name.split()).replace("`", "").replace("^", "**").replace("np.", "")
