@@ -98,7 +98,7 @@ def test(family: Family, hypothesis: str | Sequence[str]) -> Test:
 
 
 def test_equal(family: Family, terms: str | Sequence[str]) -> Test:
-    """The Wald F test that each of some terms has one coefficient in all the models that have it."""
+    """The Wald F test that each term has one coefficient in all the models that have it."""
     wanted = [terms] if isinstance(terms, str) else list(terms)
     rows = []
     for term in wanted or [""]:

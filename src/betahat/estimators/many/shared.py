@@ -1,7 +1,7 @@
 """One problem for many models, and each model's own problem cut out of it.
 
 Models with the same absorbed effects are measured together: one absorption and one matrix of
-cross-products for the union of their columns. A model's own factor then needs no pass over the data.
+cross-products for the union of their columns. A model's own factor then needs no further pass.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.absorb import Solution
 from betahat.design.design import Model, build_design
 from betahat.design.expressions import Node, parse_expression
 from betahat.design.formula import Formula
@@ -19,7 +18,6 @@ from betahat.design.request import Opened
 from betahat.design.sample import Sample, draw
 from betahat.design.syntax import quoted, split
 from betahat.errors import DataError
-from betahat.moments.absorbing import Effects
 from betahat.moments.problem import Problem, prepare_sample
 from betahat.numerics.arrays import Positions
 
@@ -141,6 +139,9 @@ def _part(whole: Problem, model: Model) -> Problem:
     )
     effects = whole.effects
     if effects is not None:
-        solution = Solution(tables, effects.solution.error[index], effects.solution.floor[index])
-        effects = Effects(effects.absorber, solution, effects.gross[index])
+        solved = effects.solution
+        solution = replace(
+            solved, tables=tables, error=solved.error[index], floor=solved.floor[index]
+        )
+        effects = replace(effects, solution=solution, gross=effects.gross[index])
     return Part(sample, netting, factor, effects, whole.fingerprint, whole)

@@ -15,9 +15,9 @@ _SIGNS = {
     **{letter: f"^{n}" for n, letter in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
     **{letter: f"_{n}" for n, letter in enumerate("₀₁₂₃₄₅₆₇₈₉")},
     **{
-        letter: "\\" + getattr(unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA"), case)()
-        for letters, case in (("αβγδεζηθικλμνξπρστυφχψω", "lower"), ("ΓΔΘΛΞΠΣΦΨΩ", "title"))
-        for letter in letters
+        letter: "\\" + (name.title() if letter.isupper() else name.lower())
+        for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+        for name in [unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")]
     },
 }  # fmt: skip
 _ESCAPES = str.maketrans(

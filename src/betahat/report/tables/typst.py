@@ -15,7 +15,7 @@ def _string(text: str) -> str:
 def _cell(cell: Cell) -> str:
     text = _string(typeset(cell))
     if cell.stars:  # they take no width, so that an estimate stays centred over its error
-        text = f"[#{text}#box(width: 0pt, align(left, super({_string(cell.stars)})))]"
+        text = f"[#{text}#box(width: 0pt, align(left, {_string(cell.stars)}))]"
     return f"table.cell(colspan: {cell.span}, {text})" if cell.span > 1 else text
 
 

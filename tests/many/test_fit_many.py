@@ -1,0 +1,149 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import betahat as bh
+from betahat.absorb import Absorber
+from betahat.estimators.many import shared
+from betahat.sources.files.delimited import DelimitedReader
+
+FORMULAS = [
+    "y ~ x",
+    "y ~ z + x + C(region)",
+    "y ~ 0 + x + C(region)",
+    "x ~ y + z",
+    "y ~ x | firm + year",
+    "y2 ~ z + x * region | year + firm",
+    "y ~ poly(x, 2) | firm[z]",
+]
+
+
+def assert_same(fit, alone):
+    assert list(fit.coef.index) == list(alone.coef.index)
+    assert_allclose(fit.coef, alone.coef, rtol=1e-8)
+    assert_allclose(fit.se, alone.se, rtol=1e-8)
+    assert fit.statistics() == pytest.approx(alone.statistics(), rel=1e-8)
+    pd.testing.assert_series_equal(fit.resid, alone.resid, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"vcov": "HC3", "weights": "w"}, {"vcov": bh.Cluster("firm"), "freq": "f"}]
+)
+def test_each_model_is_the_fit_that_it_would_be_alone(panel, options):
+    for formula, fit in zip(FORMULAS, bh.fit_many(FORMULAS, panel, **options), strict=True):
+        alone = bh.ols(formula, panel, **options)
+        assert_same(fit, alone)
+        own = panel.drop(columns=[] if "z" in formula else ["z"])
+        assert_allclose(fit.predict(own), alone.predict(own), rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_subsets_of_collinear_columns(seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(50, 4)) + 30, columns=list("abcy"))
+    frame = frame.astype("f4" if seed % 2 else "f8").eval("d = a + b").eval("e = c - a")
+    formulas = [f"y ~ {' + '.join(random.permutation(list('abcde'))[:2])}" for _ in range(6)]
+    for formula, fit in zip(formulas, bh.fit_many(formulas, frame)):
+        assert_allclose(fit.coef, bh.ols(formula, frame).coef, rtol=1e-9)
+
+
+def test_models_share_their_rows_unless_told_not_to(panel):
+    frame = panel.copy()
+    frame.iloc[:10, frame.columns.get_loc("z")] = np.nan
+    frame.iloc[20, frame.columns.get_loc("firm")] = 99
+    formulas = ["y ~ x", "y ~ x + z", "y ~ x | firm"]
+    fits = bh.fit_many(formulas, frame)
+    assert [fit.nobs for fit in fits] == [389] * 3
+    assert fits[0].sample.dropped == {"missing": 10, "singleton": 1}
+    assert_same(fits[0], bh.ols("y ~ x", frame.dropna().query("firm != 99")))
+    assert [f.nobs for f in bh.fit_many(formulas, frame, common_sample=False)] == [400, 390, 399]
+
+
+def test_a_late_missing_value_in_large_data_leaves_every_model():
+    random = np.random.default_rng(0)
+    data = {name: random.normal(size=400_000) for name in "xyz"}
+    data["z"][-1] = np.nan
+    fits = bh.fit_many(["y ~ x", "y ~ x + z", "x ~ 0 + y"], data)
+    assert [fit.nobs for fit in fits] == [399_999] * 3
+    assert len(fits[1].resid) == 399_999
+    data["x"][0] += 1
+    with pytest.raises(bh.DataError, match="changed"):
+        _ = fits[0].resid
+
+
+def test_one_reading_and_one_absorption(panel, tmp_path, monkeypatch):
+    calls = []
+
+    def counted(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(name) or original(*a, **k))
+
+    counted(DelimitedReader, "pieces")
+    counted(Absorber, "solve")
+    panel.to_csv(tmp_path / "panel.csv")
+    formulas = ["y ~ x | firm + year", "y + y2 ~ x + z | year + firm"]
+    assert len(bh.fit_many(formulas, tmp_path / "panel.csv", vcov=bh.Cluster("firm"))) == 3
+    assert calls == ["pieces", "solve"]
+
+
+def test_outcomes_and_names(panel):
+    fits = bh.fit_many({"short": "y + log(w) ~ x", "long": "y ~ x + z"}, panel)
+    assert fits.names == ["short, y", "short, log(w)", "long"]
+    assert fits["short, log(w)"].formula == "log(w) ~ x"
+    assert fits.coef.loc["z", "long"] == fits[-1].coef["z"]
+    assert fits[1:].names == fits.names[1:]
+    assert list(fits.tidy()["outcome"]) == ["y"] * 2 + ["log(w)"] * 2 + ["y"] * 3
+    dotted = bh.fit_many("y + y2 ~ .", panel[["y", "y2", "x"]])
+    assert list(dotted.coef.index) == ["Intercept", "x"]
+
+
+def test_the_columns_of_an_array_are_outcomes_even_in_several_batches(monkeypatch):
+    monkeypatch.setattr(shared, "_BATCH_TERMS", 1)
+    random = np.random.default_rng(1)
+    data = {"Y": random.normal(size=(30, 12)), "x": random.normal(size=30)}
+    fits = bh.fit_many("Y ~ x", data)
+    assert_allclose(fits.coef.loc["x"], np.polyfit(data["x"], data["Y"], 1)[0])
+
+
+def test_groups(panel):
+    formulas = ["y ~ x", "y ~ x + z | year"]
+    fits = bh.fit_many(formulas, panel, by="region", vcov="HC1").with_vcov(bh.Cluster("firm"))
+    assert fits.names[:3] == ["1, region=East", "2, region=East", "1, region=North"]
+    for region, rows in panel.groupby("region"):
+        for at, formula in enumerate(formulas, 1):
+            assert_same(fits[f"{at}, region={region}"], bh.ols(formula, rows, bh.Cluster("firm")))
+
+
+def test_groups_keep_a_categorys_order_and_leave_out_rows_with_none(panel):
+    region = panel.region.where(panel.region != "North").astype(
+        pd.CategoricalDtype(["West", "East"])
+    )
+    with pytest.warns(bh.BetahatWarning, match="rows lack 'region'"):
+        fits = bh.fit_many(
+            "y ~ x", panel.assign(region=region, late=panel.year > 2002), ["region", "late"]
+        )
+    assert fits.names[:3] == [
+        "region=West, late=False",
+        "region=West, late=True",
+        "region=East, late=False",
+    ]
+
+
+def test_errors_and_warnings_name_the_model_or_group(panel):
+    with pytest.raises(bh.DataError, match=r"In the group firm=0.*'firm'"):
+        bh.fit_many("y ~ x", panel, by="firm", vcov=bh.Cluster("firm"))
+    with pytest.warns(bh.CollinearityWarning, match=r"\[2\]I\(2 \* x\)"):
+        bh.fit_many(["y ~ I(2 * x)", "y ~ x + I(2 * x)"], panel)
+    with pytest.raises(bh.FormulaError, match="Did you mean 'region'"):
+        bh.fit_many("y ~ x", panel, by="regoin")
+    with pytest.raises(bh.OptionError, match="at least one"):
+        bh.fit_many([], panel)
+
+
+def test_pickle(panel):
+    fits = pickle.loads(pickle.dumps(bh.fit_many(FORMULAS[:2], panel, by="region")))
+    assert fits.test_equal("x").df[0] == 5
+    assert "region=West" in repr(fits)
