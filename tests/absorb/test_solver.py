@@ -27,9 +27,9 @@ def force(monkeypatch, method, wide=None):
     if wide is not None:
         monkeypatch.setattr(Layout, "wide_count", lambda self: min(wide, len(self.rest)))
     if method != "exact":
-        monkeypatch.setattr(reduced.Reduced, "_exact", lambda self, effort: None)
+        monkeypatch.setattr(reduced.Blocks, "_exact", lambda self, effort: ())
     if method.startswith("approximate"):
-        monkeypatch.setattr(reduced.Reduced, "_diagonal", lambda self: None)
+        monkeypatch.setattr(reduced.Blocks, "_diagonal", lambda self: ())
     if method.endswith("rows"):
         assemble = reduced.Grouped.assemble
 
@@ -106,7 +106,7 @@ def test_refinement_reaches_variation_far_below_the_columns_size():
 
 def test_a_solver_that_runs_out_of_steps_raises(monkeypatch):
     force(monkeypatch, "diagonal")
-    monkeypatch.setattr(reduced.Reduced, "_approximate", lambda *_, **__: None)
+    monkeypatch.setattr(reduced.Blocks, "_approximate", lambda *_, **__: ())
     worker, firm, _ = panel("chain", 2000)
     absorber = Absorber([effect(worker, name="worker"), effect(firm, name="firm")])
     with pytest.raises(ConvergenceError, match="'worker' and 'firm'"):

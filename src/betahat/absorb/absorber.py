@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.absorb.effects import EPS, Effect, for_each, level_sums, reciprocal, split, tally
-from betahat.absorb.layout import Islands, Layout
+from betahat.absorb.layout import Islands, Layout, Solved
 from betahat.absorb.links import components, is_nested
 from betahat.absorb.tabulated import NULL_PIVOT, Tabulated
 from betahat.errors import ConvergenceError, listing
@@ -28,6 +28,7 @@ class Solution:
     tables: tuple[Floats, ...]  # one (size, m) table for each of `Absorber.parts`
     error: Floats  # (m,) bounds the weighted norm of the error in each netted column
     floor: Floats  # (m,) the part of `error` that no refinement removes: the tables' last digits
+    lost_links: bool  # whether some levels may be joined only by weights that vanish in rounding
 
 
 class Absorber:
@@ -100,28 +101,37 @@ class Absorber:
         sums = [np.ascontiguousarray(table, dtype=np.float64) for table in sums]
         first = [sums[p] for p in self._first]
         found: dict[int, Floats] = {}
-        error = 4 * EPS * np.sqrt(self.nobs) * norms  # from adding up the sums
+        rounding = 4 * EPS * np.sqrt(self.nobs) * norms  # from adding up the sums
+        unsolved, explained, lost = np.zeros_like(norms), np.zeros_like(norms), False
         if self._rest:
             right = np.concatenate([sums[p] for p in self._rest]) - self._reduced.reduce(first)
-            solved, unsolved = self._reduced.solve(right, norms)
-            if not np.isfinite(unsolved).all():
-                raise self._unconverged()
-            error += unsolved + self._amplified(solved, right)
+            solved = self._reduced.solve(right, norms)
+            if not np.isfinite(solved.error).all():
+                raise self.unconverged()
+            unsolved, lost = solved.error, self._loses_links(solved)
+            explained = np.sqrt(np.abs(np.einsum("ij,ij->j", solved.x, right)))
+            rounding += self._rounding(solved, explained, norms)
             ends = np.cumsum([self.basis[p].size for p in self._rest])
-            found.update(zip(self._rest, np.split(solved, ends[:-1])))
-            found.update(zip(self._first, self._reduced.substitute(first, solved)))
+            found.update(zip(self._rest, np.split(solved.x, ends[:-1])))
+            found.update(zip(self._first, self._reduced.substitute(first, solved.x)))
         else:
             for p in self._first:
                 found[p] = sums[p] * reciprocal(self.basis[p].squares)[:, None]
         tables = [found[p] if p in found else np.zeros_like(sums[p]) for p in range(len(sums))]
         # No table is larger than the column and the other tables together.
         size = norms + 2 * sum(_norms(tables[p], self.basis[p].squares) for p in self._rest)
-        floor = size * (np.sqrt(NULL_PIVOT) if self.lost_links else 2 * EPS)
+        floor = size * (np.sqrt(NULL_PIVOT) if lost else 2 * EPS)
         if start is not None:
+            # The correction measures the error that was left, and rounding was part of that.
+            for p in self._first:
+                explained += _norms(sums[p], reciprocal(self.basis[p].squares))
+            rounding = np.minimum(rounding, 4 * explained + 16 * EPS * norms)
             floor += start.floor
             for table, before in zip(tables, start.tables):
                 table += before
-        return Solution(tuple(map(np.ascontiguousarray, tables)), error + floor, floor)
+        return Solution(
+            tuple(map(np.ascontiguousarray, tables)), unsolved + rounding + floor, floor, lost
+        )
 
     def sums(self, columns: Floats) -> list[Floats]:
         """D_p' W Z for each part, for columns Z (n, m) that are in memory."""
@@ -158,13 +168,10 @@ class Absorber:
             total *= self.weights
         return np.minimum(total, 1.0, out=total)
 
-    @property
-    def lost_links(self) -> bool:
-        """Whether some levels may be joined only by rows whose weights vanish in rounding."""
-        if not self._rest or self.weights is None or self._reduced.rank is None:
+    def _loses_links(self, solved: Solved) -> bool:
+        if self.weights is None or solved.rank is None or solved.rank >= self.layout.most_rank:
             return False
-        short = self._reduced.rank < self.layout.most_rank
-        return short and (self.layout.two_way or self.weights.min() < 1e-8 * self.weights.max())
+        return bool(self.layout.two_way or self.weights.min() < 1e-8 * self.weights.max())
 
     @cached_property
     def _reduced(self) -> Tabulated | Reduced:
@@ -178,7 +185,8 @@ class Absorber:
         link = self.links[min(effect, self.largest), max(effect, self.largest)]
         return Islands(link.count, link.labels[effect > self.largest])
 
-    def _unconverged(self) -> ConvergenceError:
+    def unconverged(self) -> ConvergenceError:
+        """The error to raise when the effects cannot be removed accurately enough."""
         return ConvergenceError(
             f"The absorbed effects {listing(effect.name for effect in self.effects)} could not be "
             "removed to the accuracy that the estimates need: some levels are linked to the rest "
@@ -196,15 +204,16 @@ class Absorber:
                     spanned.add(coarse)
         return spanned
 
-    def _amplified(self, solved: Floats, right: Floats) -> Floats:
+    def _rounding(self, solved: Solved, explained: Floats, norms: Floats) -> Floats:
         """Rounding in the reduced system, which thin links amplify.
 
         A relative change of eps in the system moves the fit by eps |x| / sqrt(lambda), and the
-        Rayleigh quotient of the solution x tells the lambda that matters to it.
+        Rayleigh quotient of the solution x tells the lambda that matters to it. Rounding that
+        varies from level to level reaches the other directions too.
         """
-        size = _norms(solved, self.layout.squares())
-        explained = np.sqrt(np.abs(np.einsum("ij,ij->j", solved, right)))
-        return 16 * EPS * size * np.maximum(1.0, size * reciprocal(explained))
+        size = _norms(solved.x, self.layout.squares())
+        systematic = size * np.maximum(1.0, size * reciprocal(explained))
+        return 16 * EPS * (systematic + (norms + size) * solved.amplification)
 
     def _dummy_rank(self, chosen: Sequence[int]) -> int:
         return sum(

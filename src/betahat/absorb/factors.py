@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,10 +17,7 @@ from betahat.numerics.arrays import Floats
 
 
 class Envelope:
-    """The exact Cholesky factor of a thin graph's matrix, in reverse Cuthill-McKee order.
-
-    Making one finds the order, and so `entries` and `flops`; `factorise` then does the work.
-    """
+    """A matrix in reverse Cuthill-McKee order, and what its Cholesky factor would cost."""
 
     def __init__(self, matrix: Sparse) -> None:
         self.matrix = matrix
@@ -31,20 +31,33 @@ class Envelope:
         above = np.cumsum(np.append(0.0, self.widths))
         self.flops = float(np.minimum(above[:-1] - above[self.first], self.widths**2 / 2).sum())
 
-    def factorise(self, squares: Floats) -> int:
-        """Factor the matrix and return its rank. `squares` is as for `whitener`."""
+    def factorise(self, squares: Floats, shift: float) -> Exact:
+        """Factor the matrix plus shift * squares. A level whose square is 0 is left out."""
         scale = np.sqrt(reciprocal(squares))
-        self.scale = scale[self.order, None]
         origins = np.cumsum(self.widths) - self.widths - self.first
-        self.factor = self.first, origins, np.empty(self.entries), np.zeros(len(scale))
+        factor = self.first, origins, np.empty(self.entries), np.zeros(len(scale))
         rows = aligned(self.widths.max() + 8, 4)
         graph_kernels.factor_envelope(
-            tuple(self.matrix), self.order, self.position, scale, NULL_PIVOT, self.factor, rows
+            tuple(self.matrix), self.order, self.position, scale, shift, NULL_PIVOT, factor, rows
         )
+        return Exact(self.order, self.position, scale[self.order, None], factor)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Exact:
+    """The Cholesky factor L of a reordered and scaled matrix."""
+
+    order: NDArray[np.int64]
+    position: NDArray[np.int64]
+    scale: Floats
+    factor: tuple[Any, ...]  # as `graph_kernels.forward` takes it
+
+    @property
+    def rank(self) -> int:
         return int(np.count_nonzero(self.factor[3]))
 
     def forward(self, right: Floats) -> Floats:
-        """L^-1 right, for (size, 4), where L L' is the matrix."""
+        """L^-1 right, for (size, 4)."""
         x = right.take(self.order, axis=0) * self.scale
         graph_kernels.forward(*self.factor, 0, len(x), x)
         return x

@@ -12,7 +12,7 @@ from betahat.absorb.effects import aligned, reciprocal
 from betahat.numerics.arrays import Floats
 
 # All of these are relative to the weighted norm of the column that is being fitted.
-TOLERANCE = 1e-10  # the error allowed in the netted column
+TOLERANCE = 1e-10  # the error aimed at in the netted column
 _ROUNDING = 1e-13  # a residual this small is about as uncertain as the sums that it came from
 _STALLED = 1e-11  # below this, a residual that stops falling is taken to have reached rounding
 
@@ -25,8 +25,18 @@ class System:
 
     apply: Callable[[Floats], Floats]
     metric: Floats  # 1 / the diagonal of D2'W D2, which frees a residual of units
+    balance: Callable[[Floats], None]  # removes a residual's rounding along known null vectors
     bound: Callable[[Floats], Floats]  # the spanning forests' bound on the error, from a residual
     proven: bool  # whether that covers all of S; if not, the residual must also reach rounding
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """How hard to try."""
+
+    steps: int
+    grace: int = 4  # steps before the rate is first judged
+    tolerance: float = TOLERANCE  # the error to settle for, if rounding allows no better
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,6 +45,7 @@ class Attempt:
 
     x: Floats
     error: Floats
+    steps: int
 
 
 def _dots(a: Floats, b: Floats, scale: Floats = _UNSCALED) -> Floats:
@@ -44,19 +55,17 @@ def _dots(a: Floats, b: Floats, scale: Floats = _UNSCALED) -> Floats:
 
 
 def iterate(
-    system: System,
-    precondition: Callable[[Floats], Floats],
-    right: Floats,
-    budget: int,
-    patient: bool,
+    system: System, precondition: Callable[[Floats], Floats], right: Floats, effort: Effort
 ) -> Attempt:
-    """Solve from zero. Unless `patient`, give up once the rate so far would overrun `budget` steps."""
+    """Solve from zero, giving up once the rate so far would overrun the steps allowed."""
     x, residual, direction = np.zeros_like(right), right.copy(), aligned(*right.shape)
     best, best_size, error = np.zeros_like(right), np.full(4, np.inf), np.full(4, np.inf)
     waited, done, energy = np.zeros(4), np.zeros(4, dtype=bool), np.zeros(4)
     steps: list[Floats] = []
     turns: list[Floats] = []
-    for count in range(budget + 1):
+    for count in range(effort.steps + 1):
+        if not count or best_size[~done].min() < 1e-6:
+            system.balance(residual)
         size = np.sqrt(_dots(residual, residual, system.metric))
         if not count:
             initial = size
@@ -69,18 +78,18 @@ def iterate(
             found = system.bound(residual)
             if not system.proven and count:
                 found += np.sqrt(np.abs(energy) / _least_eigenvalue(steps, turns, ready))
-            ready &= found <= TOLERANCE
+            ready &= found <= effort.tolerance
             error[ready] = found[ready]
-            if ready.any():
-                graph_kernels.update(best, 1.0 - ready, x, 1.0 * ready)
+            graph_kernels.update(best, 1.0 - ready, x, 1.0 * ready)
+        done |= (error <= TOLERANCE) & (system.proven | (best_size <= _ROUNDING))
         # Effects that are collinear in a way that we did not foresee leave rounding in the
         # residual that no step removes; going on would blow it up.
-        stalled = (waited >= 3 + count // 10) | (energy <= 0)
-        done |= np.isfinite(error) & (system.proven | (best_size <= _ROUNDING) | stalled)
-        if done.all() or not np.isfinite(energy[~done]).all():
+        stalled = (waited >= 3 + count // 10) | ~(energy > 1e-100)
+        done |= stalled & np.isfinite(error)
+        if done.all() or not ((energy > 1e-100) & (size < 1e6))[~done].all():
             break
-        if count >= 4 and not patient:
-            due = initial * (_ROUNDING * reciprocal(initial)) ** (count / budget)
+        if count >= effort.grace:
+            due = initial * (_ROUNDING * reciprocal(initial)) ** (count / effort.steps)
             if (best_size > np.maximum(due, _ROUNDING))[~done].any():
                 break
         turns.append(np.where(done, 0.0, energy * reciprocal(before)))
@@ -89,7 +98,7 @@ def iterate(
         steps.append(energy * reciprocal(_dots(direction, moved)))
         graph_kernels.update(x, _ONES, direction, steps[-1])
         graph_kernels.update(residual, _ONES, moved, -steps[-1])
-    return Attempt(best, np.where(done, error, np.inf))
+    return Attempt(best, np.where(done | (effort.tolerance > TOLERANCE), error, np.inf), count)
 
 
 def _least_eigenvalue(steps: list[Floats], turns: list[Floats], wanted: Floats) -> Floats:

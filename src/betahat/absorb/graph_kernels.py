@@ -33,6 +33,15 @@ def scale_rows(x, scale, out):
 
 
 @bare
+def balance(labels, share, totals, x):
+    """Make x sum to zero on each label, taking each row's `share` of the excess from it."""
+    for i in range(len(labels)):
+        add(totals, labels[i], load(x, i))
+    for i in range(len(labels)):
+        store(x, i, load(x, i) - load(totals, labels[i]) * share[i])
+
+
+@bare
 def fill_rows(keys, totals, starts, columns, values):
     """Turn a hash table of entries into rows. `starts` is zeros, two longer than the rows."""
     for key in keys:
@@ -154,10 +163,11 @@ def backward(first, origins, entries, inverse, x):
 
 
 @bare
-def factor_envelope(matrix, order, position, scale, null, factor, rows):
+def factor_envelope(matrix, order, position, scale, shift, null, factor, rows):
     """Cholesky factor of the reordered matrix, scaled on both sides, four rows at a time.
 
-    A level whose pivot is below `null` is left out. `rows` is room for the widest four rows.
+    `shift` is added to the diagonal, and a level whose pivot is below `null` is left out.
+    `rows` is room for the widest four rows.
     """
     starts, columns, values, diagonal = matrix
     first, origins, entries, inverse = factor
@@ -169,7 +179,7 @@ def factor_envelope(matrix, order, position, scale, null, factor, rows):
             store(rows, k, spread(0.0))
         for lane in range(count):
             node = order[top + lane]
-            rows[top + lane - lo, lane] = diagonal[node] * scale[node] * scale[node]
+            rows[top + lane - lo, lane] = diagonal[node] * scale[node] * scale[node] + shift
             for i in range(starts[node], starts[node + 1]):
                 k = position[columns[i]]
                 if k < top + lane:

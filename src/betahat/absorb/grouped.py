@@ -11,7 +11,7 @@ and E are dense. The others are *wide*, and A is sparse, or is only ever applied
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,7 +59,7 @@ def to_lanes(table: Floats) -> Floats:
     return lanes
 
 
-def from_lanes(lanes: Floats, m: int) -> Floats:
+def from_lanes(lanes: Iterable[Floats], m: int) -> Floats:
     """The reverse of `to_lanes`."""
     return np.concatenate(list(lanes), axis=1)[:, :m]
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.absorb.effects import Part, Tally, level_sums
+from betahat.absorb.effects import Part, Tally
 from betahat.numerics.arrays import Codes, Floats
 
 if TYPE_CHECKING:
@@ -22,6 +23,16 @@ class Islands:
 
     count: int
     labels: Codes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Solved:
+    """A solution of the reduced system."""
+
+    x: Floats  # (unknowns, m)
+    error: Floats  # (m,), beyond rounding
+    amplification: float  # see `Layout.amplification`
+    rank: int | None  # of the system, if the method found it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,19 +81,15 @@ class Layout:
             pinned[self.span(p)][chosen] = 0.0
         return pinned
 
-    def consistent(self, right: Floats) -> Floats:
-        """A right-hand side sums to zero on each island, but for rounding, which this removes."""
-        right = right.copy()
-        for p, islands in self.islands.items():
-            own, squares = right[self.span(p)], self.rest[p].squares
-            share = squares / level_sums(islands.labels, islands.count, squares)[islands.labels]
-            if islands.count == 1:
-                excess = np.ones(len(own)) @ own
-            else:
-                sums = [np.bincount(islands.labels, column) for column in own.T]
-                excess = np.column_stack(sums).take(islands.labels, axis=0)
-            own -= share[:, None] * excess
-        return right
+    def amplification(self, invert: Callable[[Floats], Floats]) -> float:
+        """The error in the fit per unit of relative rounding in the sums, given x = invert(b).
+
+        It is measured on four made-up roundings, each level's in proportion to its weight.
+        """
+        sizes = [part.squares / np.sqrt(part.squares.sum() or 1.0) for part in self.rest]
+        noise = np.random.default_rng(0).random((self.size, 4)) - 0.5
+        noise *= np.concatenate(sizes)[:, None]
+        return float(np.sqrt(3 * abs(np.vdot(noise, invert(noise)))))
 
     def wide_count(self) -> int:
         """How many of `rest` are wide. The dense blocks may cost about as much as a few passes."""

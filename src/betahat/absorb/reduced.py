@@ -7,79 +7,119 @@ set up, so no graph costs much more than it would with the best method known bef
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from betahat.absorb import graph_kernels
-from betahat.absorb.effects import Part, reciprocal
+from betahat.absorb.effects import Part, reciprocal, unsigned
 from betahat.absorb.factors import Approximate, Envelope, Forest
-from betahat.absorb.gradients import Attempt, System, iterate
+from betahat.absorb.gradients import Attempt, Effort, System, iterate
 from betahat.absorb.grouped import Grouped, from_lanes, to_lanes
-from betahat.absorb.layout import Layout
+from betahat.absorb.layout import Layout, Solved
 from betahat.absorb.leverage import reduced_leverage
 from betahat.absorb.sparse import Entries, Sparse
 from betahat.absorb.tabulated import unexplained, whitener
 from betahat.numerics.arrays import Floats
 from betahat.numerics.threads import map_ordered, single_blas
 
-Method = Callable[[Floats], Attempt]  # solves for four columns of norm 1
-
-MOST_STEPS = 20_000
+_LAST_EFFORT = Effort(steps=10_000, grace=1000, tolerance=1e-7)
+_SHIFT = 1e-12
 _MOST_ENTRIES, _MOST_FLOPS = 1.5e8, 3e11  # of an exact factor that is the last resort
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Method:
+    """One way to solve the reduced system."""
+
+    solve: Callable[[Floats], Attempt]  # for four columns of norm 1
+    amplification: float  # see `Layout.amplification`
+    rank: int | None = None  # known only to an exact factor
 
 
 class Reduced:
     """Solves for the parts `layout.rest` net of the eliminated effect."""
 
     def __init__(self, layout: Layout) -> None:
+        self.blocks = Blocks(layout)
+        self.reduce, self.substitute = self.blocks.rows.reduce, self.blocks.rows.substitute
+        self._untried = self.blocks.methods()
+        self._method: Method | None = None
+        self._choosing = threading.Lock()
+
+    def solve(self, right: Floats, norms: Floats) -> Solved:
+        """The coefficients of `rest`. Their error is infinite if every method fails."""
+        sets, m = list(to_lanes(right * reciprocal(norms))), len(norms)
+        with single_blas():
+            method = self._method or self._after(None)
+            while method is not None:
+                if attempts := self._attempt(method, sets):
+                    x = from_lanes([attempt.x for attempt in attempts], m)
+                    error = np.concatenate([attempt.error for attempt in attempts])[:m]
+                    # Each step of an iteration adds its own rounding.
+                    growth = np.sqrt(1 + max(attempt.steps for attempt in attempts))
+                    return Solved(
+                        x * norms, error * norms, method.amplification * growth, method.rank
+                    )
+                method = self._after(method)
+        return Solved(right, np.full(m, np.inf), np.inf, None)
+
+    def leverage(self) -> Floats:
+        """What `rest` adds to each row's leverage, per unit of weight."""
+        own = self.blocks
+        return reduced_leverage(own.layout, own.rows, own.border, own.corner, own.matrix)
+
+    def _attempt(self, method: Method, sets: list[Floats]) -> list[Attempt]:
+        """An attempt for each set of four columns, or none if any fails."""
+        # Without the matrix, it is each pass over the rows that uses the threads.
+        large = self.blocks.matrix is not None and self.blocks.size > 2000
+        attempts = []
+        for attempt in (map_ordered if large else map)(method.solve, sets):
+            if not np.isfinite(attempt.error).all():
+                return []
+            attempts.append(attempt)
+        return attempts
+
+    def _after(self, failed: Method | None) -> Method | None:
+        """The next method. Later solves start from it, unless it was the last."""
+        with self._choosing:
+            if self._method is failed:
+                following = next(self._untried, None)
+                if following is None:
+                    return None
+                self._method = following
+            return self._method
+
+
+class Blocks:
+    """The blocks A, B and E of the reduced system, and the methods that can be built on them."""
+
+    def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.rows = layout.grouped(layout.wide_count())
-        self.reduce, self.substitute = self.rows.reduce, self.rows.substitute
         self.size = self.rows.wide_size
         self.metric, self.pinned = reciprocal(self.rows.squares), layout.pinned()
         self.border, self.corner, self.diagonal = self.rows.dense_blocks()
         # Worth having at once if a product with it costs far less than a pass over the rows.
         self.matrix = self.rows.assemble(12, 0.2, 16 * self.rows.nobs) if self.size else None
-        self.rank: int | None = None  # known once an exact factor has been made
-        self._method: Method | None = None
-        self._untried: list[Callable[[], Method | None]] = [
-            partial(self._exact, 1),
-            self._diagonal,
-            partial(self._exact, 4),
-            partial(self._approximate, 400),
-            partial(self._exact, np.inf),
-            partial(self._approximate, MOST_STEPS, patient=True),
-        ]
-        self._stage = -1
+        self._factored = False
+        self._islands = []
+        for p, islands in layout.islands.items():
+            squares = layout.rest[p].squares
+            share = squares / np.bincount(islands.labels, squares)[islands.labels]
+            self._islands.append((layout.span(p), islands.count, unsigned(islands.labels), share))
 
-    def solve(self, right: Floats, norms: Floats) -> tuple[Floats, Floats]:
-        """The coefficients of `rest`, and the error beyond rounding: infinite if all else fails."""
-        sets = to_lanes(self.layout.consistent(right) * reciprocal(norms))
-        x, error = np.zeros_like(sets), np.full((len(sets), 4), np.inf)
-        stage, method = self._stage, self._method
-        with single_blas():
-            while True:
-                if method is not None:
-                    left = np.flatnonzero(np.isinf(error).any(axis=1))
-                    # Without the matrix, it is each pass over the rows that uses the threads.
-                    each = map if self.matrix is None else map_ordered
-                    for s, attempt in zip(left, each(method, [sets[s] for s in left])):
-                        x[s], error[s] = attempt.x, attempt.error
-                        if self.matrix is None and np.isinf(attempt.error).any():
-                            break
-                if np.isfinite(error).all() or stage + 1 == len(self._untried):
-                    break
-                stage += 1
-                method = self._untried[stage]()
-        self._stage, self._method = stage, method
-        m = len(norms)
-        return from_lanes(x, m) * norms, error.ravel()[:m] * np.where(norms > 0, norms, 1.0)
-
-    def leverage(self) -> Floats:
-        """What `rest` adds to each row's leverage, per unit of weight."""
-        return reduced_leverage(self.layout, self.rows, self.border, self.corner, self.matrix)
+    def methods(self) -> Iterator[Method]:
+        """The methods in the order to try them. Each is set up only when it is asked for."""
+        yield from self._exact(1)
+        yield from self._diagonal()
+        yield from self._exact(4)
+        yield from self._approximate(Effort(500, grace=20))
+        yield from self._exact(np.inf)
+        yield from self._approximate(_LAST_EFFORT)
 
     def _apply(self, x: Floats) -> Floats:
         wide, narrow = x[: self.size], x[self.size :]
@@ -93,69 +133,93 @@ class Reduced:
         graph_kernels.add_border(self.border, narrow, wide, inner, out, out[self.size :])
         return out
 
-    def _exact(self, effort: float) -> Method | None:
+    def _balance(self, right: Floats) -> None:
+        """A right-hand side sums to zero on each island, but for rounding, which this removes."""
+        for span, count, labels, share in self._islands:
+            graph_kernels.balance(labels, share, np.zeros((count, 4)), right[span])
+
+    def _exact(self, effort: float) -> Iterator[Method]:
         """Cholesky, if it costs no more than `effort` times a typical iterative solve."""
-        if not self.size:
-            root = whitener(self.corner, self.pinned)
-            self.rank = root.shape[1]
-            return lambda right: self._checked(right, root @ (root.T @ right))
+        if self._factored or (self.size and not self._affordable(effort)):
+            return
+        self._factored = True
+        invert, rank = self._factorise(0.0)
+
+        def solve(right: Floats) -> Attempt:
+            self._balance(right)
+            x = invert(right)
+            return Attempt(x, unexplained(right - self._apply(x), self.metric, np.ones(4)), 0)
+
+        direct = Method(solve, self.layout.amplification(invert), rank)
+        sound = self.layout.two_way or direct.amplification < 1e5
+        if sound:
+            yield direct
+        # Pivots that are only rounding can spoil a factor. One of a slightly shifted system has
+        # none, and the iteration takes the shift out again.
+        yield self._iteration(self._factorise(_SHIFT)[0], Effort(100, 100, _LAST_EFFORT.tolerance))
+        if not sound:
+            yield direct
+
+    def _affordable(self, effort: float) -> bool:
         nobs = self.rows.nobs
         if self.matrix is None and effort > 1:
-            self.matrix = self.rows.assemble(
-                min(50 * effort, 2000), 0.3, min(effort, 25) * 40 * nobs
-            )
+            pairs = min(effort, 25) * 40 * nobs
+            self.matrix = self.rows.assemble(min(50 * effort, 2000), 0.3, pairs)
         if self.matrix is None:
-            return None
+            return False
         flops = min(effort * (1000 * len(self.matrix.values) + 1e7), _MOST_FLOPS)
         if float(np.diff(self.matrix.starts).max()) ** 3 / 1e3 > flops:
-            return None  # a hub makes the envelope wide
-        envelope = self._envelope
-        if envelope.flops > flops or envelope.entries > min(effort * (nobs + 1e6), _MOST_ENTRIES):
-            return None
-        rank = envelope.factorise(self.pinned[: self.size])
+            return False  # a hub makes the envelope wide
+        entries = min(effort * (nobs + 1e6), _MOST_ENTRIES)
+        return self._envelope.flops <= flops and self._envelope.entries <= entries
+
+    def _factorise(self, shift: float) -> tuple[Callable[[Floats], Floats], int]:
+        """A generalised inverse of S + shift * diag(D2'W D2), and its rank."""
+        squares = self.rows.squares if shift else self.pinned
+        corner = self.corner + np.diag(shift * squares[self.size :])
+        if not self.size:
+            root = whitener(corner, squares)
+            return lambda right: root @ (root.T @ right), root.shape[1]
+        factor = self._envelope.factorise(squares[: self.size], shift)
         passed = np.empty(self.border.shape)  # L^-1 B
         if passed.size:
-            lanes = list(map_ordered(envelope.forward, list(to_lanes(self.border))))
+            lanes = list(map_ordered(factor.forward, list(to_lanes(self.border))))
             passed = from_lanes(lanes, passed.shape[1])
-        root = whitener(self.corner - passed.T @ passed, self.pinned[self.size :])
-        self.rank = rank + root.shape[1]
+        root = whitener(corner - passed.T @ passed, squares[self.size :])
 
-        def method(right: Floats) -> Attempt:
-            y = envelope.forward(right[: self.size])
+        def invert(right: Floats) -> Floats:
+            y = factor.forward(right[: self.size])
             narrow = root @ (root.T @ (right[self.size :] - passed.T @ y))
             y -= passed @ narrow
-            return self._checked(right, np.concatenate([envelope.backward(y), narrow]))
+            return np.concatenate([factor.backward(y), narrow])
 
-        return method
+        return invert, factor.rank + root.shape[1]
 
     @cached_property
     def _envelope(self) -> Envelope:
         assert self.matrix is not None
         return Envelope(self.matrix)
 
-    def _checked(self, right: Floats, x: Floats) -> Attempt:
-        return Attempt(x, unexplained(right - self._apply(x), self.metric, np.ones(4)))
-
-    def _diagonal(self) -> Method:
+    def _diagonal(self) -> Iterator[Method]:
         """Enough where groups mix well."""
-        return self._iterative([], self._inverse_diagonal(), 80 if self.matrix is None else 120)
+        yield self._iterative(
+            [], self._inverse_diagonal(), Effort(80 if self.matrix is None else 120)
+        )
 
-    def _approximate(self, budget: int, patient: bool = False) -> Method | None:
+    def _approximate(self, effort: Effort) -> Iterator[Method]:
         """For any pattern of links: the sum of approximate inverses for each pair of effects."""
         if not self.size:
-            return None
+            return
         inverse = self._inverse_diagonal()
         for p in self._wide_dummies:
             inverse[self.layout.span(p)] = 0.0
-        return self._iterative(self._pair_factors, inverse, budget, patient)
+        yield self._iterative(self._pair_factors, inverse, effort)
 
     def _inverse_diagonal(self) -> Floats:
         diagonal = self.diagonal if self.matrix is None else self.matrix.diagonal
         return reciprocal(np.where(diagonal * self.metric[: self.size] > 1e-13, diagonal, 0.0))
 
-    def _iterative(
-        self, factors: Sequence[Approximate], inverse: Floats, budget: int, patient: bool = False
-    ) -> Method:
+    def _iterative(self, factors: Sequence[Approximate], inverse: Floats, effort: Effort) -> Method:
         # A generous threshold: a pivot that is only rounding would wreck the iteration.
         root = whitener(self.corner, self.pinned[self.size :], 1e-10)
 
@@ -167,26 +231,31 @@ class Reduced:
                 factor.add_solution(residual, out)
             return out
 
-        system = self._system
-        return lambda right: iterate(system, precondition, right, budget, patient)
+        return self._iteration(precondition, effort)
+
+    def _iteration(self, precondition: Callable[[Floats], Floats], effort: Effort) -> Method:
+        forests = [(forest, self.layout.span(p)) for p, forest in self._forests.items()]
+
+        def bound(residual: Floats) -> Floats:
+            energies = [forest.energy(residual[span]) for forest, span in forests]
+            return np.sqrt(sum(energies, np.zeros(4)))
+
+        proven = self.layout.two_way and self.size > 0
+        system = System(self._apply, self.metric, self._balance, bound, proven)
+        solve = partial(iterate, system, precondition, effort=effort)
+        return Method(solve, self.layout.amplification(precondition))
 
     @cached_property
     def _wide_dummies(self) -> list[int]:
         return [p for p, slot in enumerate(self.rows.wide.slots) if slot < 0]
 
     @cached_property
-    def _system(self) -> System:
+    def _forests(self) -> dict[int, Forest]:
         layout, rows = self.layout, self.rows
-        forests = {
+        return {
             p: Forest(rows.groups, rows.wide.codes[p], layout.rest[p].size, layout.islands[p].count)
             for p in self._wide_dummies
         }
-
-        def bound(residual: Floats) -> Floats:
-            energies = [forest.energy(residual[layout.span(p)]) for p, forest in forests.items()]
-            return np.sqrt(sum(energies, np.zeros(4)))
-
-        return System(self._apply, self.metric, bound, proven=layout.two_way)
 
     @cached_property
     def _pair_factors(self) -> list[Approximate]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.absorb.effects import KERNEL_ROWS, Part, level_sums, reciprocal
-from betahat.absorb.layout import Layout
+from betahat.absorb.layout import Layout, Solved
 from betahat.numerics.arrays import Floats
 
 # A pivot below this share of its level's own weight cannot be told from rounding.
@@ -64,16 +64,20 @@ class Tabulated:
             system -= cross.T @ self.means[-1]
         self.system, self.metric = system, reciprocal(layout.squares())
         self.whitener = whitener(system, layout.pinned())
-        self.rank: int | None = self.whitener.shape[1]
+        self.amplification = layout.amplification(self._invert)
 
     def reduce(self, sums: Sequence[Floats]) -> Floats:
         """What the fit of `first` alone explains of the sums of `rest`."""
         return np.sum([means.T @ table for means, table in zip(self.means, sums)], axis=0)
 
-    def solve(self, right: Floats, norms: Floats) -> tuple[Floats, Floats]:
-        """The coefficients of `rest`, and the error that is left beyond rounding."""
-        x = self.whitener @ (self.whitener.T @ right)
-        return x, unexplained(right - self.system @ x, self.metric, norms)
+    def solve(self, right: Floats, norms: Floats) -> Solved:
+        """The coefficients of `rest`."""
+        x = self._invert(right)
+        error = unexplained(right - self.system @ x, self.metric, norms)
+        return Solved(x, error, self.amplification, self.whitener.shape[1])
+
+    def _invert(self, right: Floats) -> Floats:
+        return self.whitener @ (self.whitener.T @ right)
 
     def substitute(self, sums: Sequence[Floats], solved: Floats) -> list[Floats]:
         """The coefficients of `first`, given those of `rest`."""

@@ -30,6 +30,7 @@ class EffectValues:
     partners: tuple[int | None, ...]
     _absorber: Absorber
     _tables: tuple[Floats, ...]  # (size,) for each part, the constant included
+    _lost_links: bool
 
     @property
     def unique(self) -> bool:
@@ -83,7 +84,7 @@ class EffectValues:
         They are random coefficients less the solver's fit to the columns that those make.
         """
         absorber = self._absorber
-        if len(absorber.effects) == 1 or (len(absorber.parts) == 2 and not absorber.lost_links):
+        if len(absorber.effects) == 1 or (len(absorber.parts) == 2 and not self._lost_links):
             return []
         random = np.random.default_rng(0)
         tables = []
@@ -126,6 +127,7 @@ def effect_values(
         tuple(partners),
         absorber,
         tuple(tables),
+        solution.lost_links,
     )
 
 
