@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +27,20 @@ class Effects:
     solution: Solution
     gross: Floats  # (m,): each column's weighted sum of squares about its mean, before netting
 
+    @property
+    def by_level(self) -> Absorber:
+        """An absorber for work on tables by level (rank, the effects' values), never on rows."""
+        return self.absorber
+
+    def rank_outside(self, sample: Sample, names: Sequence[str]) -> int:
+        """The effects' parameters under CR1, when the identifiers `names` are the clusters."""
+        return self.absorber.rank_outside([(sample.codes(n), sample.size(n)) for n in names])
+
+    def leverage_of(self) -> Callable[[Block], Floats]:
+        """The function that gives a block's leverages under the effects alone."""
+        whole = self.absorber.leverage()
+        return lambda block: whole[block.span]
+
 
 @dataclass(frozen=True, eq=False)
 class Measured:
@@ -39,9 +53,12 @@ class Measured:
     effects: Effects | None = None
 
 
-def absorb(sample: Sample, centre: Floats) -> Measured:
-    """Fit the sample's effects to its columns, until the error is small beside what is left."""
-    absorber = Absorber(
+def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> Measured:
+    """Fit the sample's effects to its columns, until the error is small beside what is left.
+
+    Of an `absorber` that is given, only `parts` and `solve` are used.
+    """
+    absorber = absorber or Absorber(
         [
             Effect(
                 e.name,
