@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from betahat.errors import OptionError, listing
 from betahat.variance.base import Covariance, Vcov
+from betahat.variance.bootstrap import Bootstrap
 from betahat.variance.cluster import Cluster
 from betahat.variance.robust import Classical, Robust
+from betahat.variance.serial import DriscollKraay, NeweyWest
+from betahat.variance.spatial import Conley
 
-__all__ = ["Cluster", "Covariance", "Vcov", "resolve"]
+__all__ = [
+    "Bootstrap",
+    "Cluster",
+    "Conley",
+    "Covariance",
+    "DriscollKraay",
+    "NeweyWest",
+    "Vcov",
+    "resolve",
+]
 
 _NAMED: dict[str, Vcov] = {"iid": Classical(), **{f"HC{n}": Robust(f"HC{n}") for n in range(4)}}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from betahat.design.request import Needs
+from betahat.errors import OptionError, warn
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats
 
@@ -65,3 +67,48 @@ class Vcov(ABC):
 def ratio(top: float, bottom: float) -> float:
     """A small-sample factor, which is undefined when no degree of freedom is left."""
     return top / bottom if bottom > 0 else np.nan
+
+
+def semidefinite(core: Floats, cause: str) -> tuple[Floats, tuple[str, ...]]:
+    """`core` with negative eigenvalues set to zero, and the note that was given as a warning.
+
+    The regressors are orthonormal in these coordinates, so the repair is free of their units.
+    """
+    if not (core.size and np.isfinite(core).all()):
+        return core, ()
+    values, vectors = np.linalg.eigh(core)
+    if values[0] >= -1e-12 * abs(values[-1]):
+        return core, ()
+    note = (
+        "The covariance matrix was not positive semidefinite, so its negative eigenvalues were "
+        f"set to zero. {cause}"
+    )
+    warn(note)
+    return (vectors * np.maximum(values, 0)) @ vectors.T, (note,)
+
+
+def check_column(option: str, value: object) -> None:
+    """Refuse what is not the name of a column."""
+    if not isinstance(value, str) or not value:
+        shown = repr(value) if value is None or np.isscalar(value) else f"a {type(value).__name__}"
+        raise OptionError(f"{option} takes the name of a column of the data, not {shown}.")
+
+
+def check_whole(option: str, value: object, least: int, most: int) -> None:
+    """Refuse what is not a whole number in a range."""
+    if isinstance(value, bool) or not (
+        isinstance(value, numbers.Integral) and least <= int(value) <= most
+    ):
+        raise OptionError(f"{option}={value!r} must be a whole number from {least} to {most:,}.")
+
+
+def check_seed(seed: object) -> None:
+    """Refuse what cannot seed the random numbers."""
+    whole = isinstance(seed, numbers.Integral) and not isinstance(seed, bool) and int(seed) >= 0
+    if not (seed is None or whole):
+        raise OptionError(f"seed={seed!r} must be a whole number from 0, or None for fresh draws.")
+
+
+def fixed_seed(seed: int | None) -> int:
+    """`seed`, or a fresh one, so that the same draws can be made again."""
+    return int(np.random.default_rng().integers(2**32) if seed is None else seed)

@@ -1,0 +1,138 @@
+"""Powers of the matrices that CR2 and CR3 adjust by, for a batch of clusters at a time.
+
+Each cluster's matrix is T = diag(d) + Y J Y', with Y of few columns and J symmetric. Its rows are
+not the cluster's own but any with the same cross-products, so there are few of them, or else d
+differs from 1 and T is never formed. `power` is -1 or -1/2, and zero eigenvalues stay zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.numerics.arrays import Floats
+
+# T's eigenvalues are of order 1 at most points; one below this is a zero that rounding has moved.
+NULL = 1e-10
+_SERIES_RADIUS = 0.25
+_DENSE_ROWS = 64
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Adjusted:
+    """What is kept of c = T^power B, for c clusters and t target columns B."""
+
+    products: Floats  # (c, r, t) Y'c
+    own: Floats  # (c, t, t) B'B on the range of T, which is c'Tc when the power is -1/2
+    lost: Floats  # (r, r) Y'Y on the null space of T, summed over the clusters
+
+
+def transposed(stack: Floats) -> Floats:
+    """Each matrix of a stack, transposed."""
+    return stack.swapaxes(-1, -2)
+
+
+def gram_root(grams: Floats) -> Floats:
+    """Square matrices whose cross-products are `grams`, which may be singular."""
+    values, vectors = np.linalg.eigh(grams)
+    return np.sqrt(np.maximum(values, 0))[..., None] * transposed(vectors)
+
+
+def adjust_grams(grams: Floats, metric: Floats, targets: slice, power: float) -> Adjusted:
+    """Adjust where d = 1 and B = Y[:, targets], given Y'Y (c, r, r) and J, (r, r) or (c, r, r).
+
+    Among many clusters nearly all have little leverage, and a few terms of the binomial series
+    Y'T^p Y = sum_i C(p, i) (Y'Y J)^i Y'Y are exact to rounding.
+    """
+    r = grams.shape[1]
+    step = grams @ metric if metric.ndim == 3 else (grams.reshape(-1, r) @ metric).reshape(-1, r, r)
+    radius = np.sqrt(np.abs(np.einsum("gij,gji->g", step, step)))  # its eigenvalues are real
+    heavy = np.flatnonzero(radius > _SERIES_RADIUS)
+    step[heavy] = radius[heavy] = 0
+    term = np.ascontiguousarray(grams[:, :, targets])
+    products, own = term.copy(), term[:, targets].copy()
+    for i in range(int(np.log(1e-15) / np.log(max(radius.max(), 1e-300)))):
+        term = step @ term
+        term *= (power - i) / (i + 1)
+        products += term
+    lost = np.zeros((r, r))
+    if len(heavy):
+        rows = gram_root(grams[heavy])
+        local = metric[heavy] if metric.ndim == 3 else metric
+        exact, _ = adjust_rows(np.ones(rows.shape[:2]), rows, local, rows[:, :, targets], power)
+        products[heavy], own[heavy], lost = exact.products, exact.own, exact.lost
+    return Adjusted(products, own, lost)
+
+
+def adjust_rows(
+    diagonal: Floats, rows: Floats, metric: Floats, targets: Floats, power: float
+) -> tuple[Adjusted, Floats]:
+    """Adjust given d (c, n), Y (c, n, r), J and B (c, n, t). Also gives T^power B itself."""
+    c, n, r = rows.shape
+    if n <= max(_DENSE_ROWS, 2 * r):
+        matrix = rows @ metric @ transposed(rows)
+        matrix[:, np.arange(n), np.arange(n)] += diagonal
+        values, vectors = np.linalg.eigh(matrix)
+        real = values > NULL
+        kept = (transposed(vectors) @ targets) * real[:, :, None]
+        solved = vectors @ (kept * np.where(real, values, 1.0)[:, :, None] ** power)
+        owner, null = np.nonzero(~real)
+        outside = (transposed(vectors) @ rows)[owner, null] if len(owner) else np.zeros((0, r))
+    else:
+        metrics = np.broadcast_to(metric, (c, r, r))
+        each = [_resolvents(*one, power) for one in zip(diagonal, rows, metrics, targets)]
+        kept, solved = (np.stack([one[i] for one in each]) for i in range(2))
+        outside = np.vstack([one[2] for one in each])
+    adjusted = Adjusted(transposed(rows) @ solved, transposed(kept) @ kept, outside.T @ outside)
+    return adjusted, solved
+
+
+def _resolvents(
+    diagonal: Floats, rows: Floats, metric: Floats, targets: Floats, power: float
+) -> tuple[Floats, Floats, Floats]:
+    """B on T's range; T^power B, as a sum of (T + shift)^-1 B by Woodbury; Y on T's null space."""
+    from scipy.linalg import block_diag
+
+    across = np.ascontiguousarray(rows.T)
+    # T is congruent to I + (Y/sqrt(d)) J (Y/sqrt(d))', whose few eigenvalues other than 1 tell
+    # T's null space and, by Ostrowski's theorem, bound the rest of its spectrum.
+    root = gram_root((across / diagonal) @ rows)
+    values, vectors = np.linalg.eigh(np.eye(len(root)) + root @ metric @ root.T)
+    null = values <= NULL
+    low = values[~null].min(initial=1.0) * diagonal.min(initial=1.0)
+    high = values.max(initial=1.0) * diagonal.max(initial=1.0)
+    if null.any():  # move those eigenvalues to 1, and take their directions out of B
+        basis = np.linalg.qr(rows @ (metric @ root.T @ vectors[:, null]) / diagonal[:, None])[0]
+        targets = targets - basis @ (basis.T @ targets)
+        across, metric = np.vstack([across, basis.T]), block_diag(metric, np.eye(null.sum()))
+    r = len(across)
+    both = np.vstack([across, targets.T])
+    solved = np.zeros_like(both[r:])
+    for shift, weight in zip(*(([0.0], [1.0]) if power == -1 else _root_nodes(low, high))):
+        inverse = 1 / (diagonal + shift)
+        products = metric @ ((across * inverse) @ both.T)
+        loadings = np.linalg.solve(np.eye(r) + products[:, :r], products[:, r:])
+        solved += (both[r:] - loadings.T @ across) * (weight * inverse)
+    return targets, solved.T, across[rows.shape[1] :] @ rows
+
+
+def _root_nodes(low: float, high: float) -> tuple[Floats, Floats]:
+    """Shifts s and weights w with sum w / (x + s) = x^(-1/2) to 14 digits on [low, high].
+
+    The midpoint rule for (2/pi) times the integral of dt / (x + t^2), after the substitution
+    t = sqrt(low) sn(u)/cn(u), which is Zolotarev's best rational approximation.
+    """
+    from scipy import special
+
+    parameter = min(1 - low / high, 1 - 2e-10)  # nearer to 1, ellipj only approximates
+    count = int(np.ceil(1.7 * (np.log(high / low) + 3)))
+    width = special.ellipk(parameter) / count
+    sn, cn, dn, _ = special.ellipj((np.arange(count) + 0.5) * width, parameter)
+    return low * (sn / cn) ** 2, 2 / np.pi * np.sqrt(low) * width * dn / cn**2
+
+
+def weighted_metric(inverse: Floats, second: Floats) -> Floats:
+    """J for the columns [U, wU] in R R', from (U'wU)^-1 and U'w^2 U; or a stack of them."""
+    inverse = np.broadcast_to(inverse, second.shape)
+    return np.block([[inverse @ second @ inverse, -inverse], [-inverse, np.zeros_like(second)]])

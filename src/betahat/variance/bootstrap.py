@@ -1,0 +1,171 @@
+"""The pairs bootstrap, of rows or of whole clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from betahat.design.request import Needs
+from betahat.design.sample import Sample
+from betahat.errors import listing, warn
+from betahat.moments.estimate import Estimate
+from betahat.numerics.arrays import Codes, Floats
+from betahat.variance import replicates
+from betahat.variance.base import (
+    Covariance,
+    Vcov,
+    check_column,
+    check_seed,
+    check_whole,
+    fixed_seed,
+)
+from betahat.variance.cluster import cluster_count, few_clusters
+from betahat.variance.grouping import TooLarge, nested_effects
+from betahat.variance.resampling import Resamples
+from betahat.variance.sums import cluster_grams, in_rows, sums_cheaply
+
+MOST_REPS = 10**7
+_MOST_CELLS = 2**25  # in the cross-products of all clusters, or of all resamples
+_NARROW = 40  # past this many columns a row's products are better left to BLAS
+
+
+@dataclass(frozen=True)
+class Bootstrap(Vcov):
+    """The covariance of estimates on resampled data: `Bootstrap(reps=999, cluster="firm", seed=1)`.
+
+    Args:
+        reps: The number of resamples.
+        cluster: Draw whole clusters of this column, in place of single rows.
+        seed: Makes the draws repeatable. Without it, each fit has fresh ones.
+    """
+
+    reps: int = 999
+    cluster: str | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_whole("reps", self.reps, 2, MOST_REPS)
+        check_seed(self.seed)
+        if self.cluster is not None:
+            check_column("Bootstrap's `cluster`", self.cluster)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(identifiers=() if self.cluster is None else (self.cluster,))
+
+    def resamples(self, sample: Sample) -> tuple[Resamples, Codes | None]:
+        """The draws, and each row's cluster among their units; None if the units are the rows.
+
+        Rows with frequency weights are drawn as their copies, so a count replaces the frequency.
+        """
+        seed, reps = fixed_seed(self.seed), int(self.reps)
+        if self.cluster is None:
+            freq = sample.encoder.freq
+            return Resamples(sample.rows, reps, seed, sample.numbers(freq) if freq else None), None
+        count, codes = cluster_count(sample, self.cluster), sample.codes(self.cluster)
+        return Resamples(count, reps, seed), codes
+
+    def describe(self, sample: Sample, df_resid: int) -> tuple[int, str, dict[str, int]]:
+        """The degrees of freedom, the label and the count of clusters."""
+        if self.cluster is None:
+            return df_resid, f"pairs bootstrap ({self.reps:,} draws)", {}
+        count = sample.size(self.cluster)
+        label = f"cluster bootstrap by {self.cluster} ({self.reps:,} draws, {count:,} clusters)"
+        return count - 1, label, {self.cluster: count}
+
+    def compute(self, estimate: Estimate) -> Covariance:
+        replicates.require_method(estimate, "Bootstrap", ("2sls", "liml", "fuller"))
+        sample, k = estimate.problem.sample, len(estimate.coef)
+        draws, codes = self.resamples(sample)
+        dof, label, counts = self.describe(sample, estimate.df_resid)
+        if not (k and estimate.df_resid):
+            return Covariance(np.full((k, k), np.nan), dof, label, counts=counts)
+        own = replicates.frame(estimate)
+        found = [replicates.deviations(own, grams) for grams in _grams(own, self, draws, codes)]
+        moves, lost = (np.concatenate(parts) for parts in zip(*found))
+        notes = few_clusters(self.cluster, draws.units) if self.cluster else ()
+        covariance = Covariance(np.empty(0), dof, label, notes, counts)
+        if lost.any():
+            return _with_gaps(estimate, covariance, moves, lost)
+        moves -= moves.mean(axis=0)
+        return replace(covariance, core=moves.T @ moves / (len(moves) - 1))
+
+
+def _with_gaps(
+    estimate: Estimate, covariance: Covariance, moves: Floats, lost: Floats
+) -> Covariance:
+    """Each term's variance from just the resamples that determine it."""
+    used = len(moves) - lost.sum(axis=0)
+    terms = np.where(lost, 0.0, moves @ estimate.lift.T)
+    terms = np.where(lost, 0.0, terms - terms.sum(axis=0) / np.maximum(used, 1))
+    moves = np.linalg.solve(estimate.lift, (terms / np.sqrt(np.maximum(used - 1, 1))).T)
+    unknown = np.linalg.qr(np.linalg.inv(estimate.lift)[:, used < 2])[0]
+    names = listing(term for term, gap in zip(estimate.terms, lost.any(axis=0)) if gap)
+    note = (
+        f"{names} could not be estimated in up to {len(lost) - used.min():,} of the {len(lost):,} "
+        "resamples. Their errors come from the others, and may be too small."
+    )
+    warn(note)
+    return replace(
+        covariance,
+        core=moves @ moves.T,
+        notes=(*covariance.notes, note),
+        unknown=unknown @ unknown.T if unknown.size else None,
+    )
+
+
+def _grams(
+    own: replicates.Frame, option: Bootstrap, draws: Resamples, codes: Codes | None
+) -> Iterable[Floats]:
+    """Stacks of the resamples' cross-products in the frame's columns, net of refitted effects."""
+    estimate, width = own.estimate, own.basis.shape[1]
+    problem = estimate.problem
+    grams = None if option.cluster is None else _by_cluster(own, option.cluster, draws.reps)
+    if grams is not None:
+        size = grams.shape[1]
+        totals = draws.sums(grams.reshape(draws.units, -1).__getitem__).reshape(-1, size, size)
+        if size > width:  # take out the effects that cross clusters, which follow the columns
+            totals = np.roll(totals, size - width, axis=(1, 2))
+            totals = (totals - replicates.explained(totals, size - width))[:, -width:, -width:]
+        return [totals]
+    columns, weights = in_rows(problem, own.basis), problem.sample.weights()
+    weights = np.ones(len(columns)) if weights is None else weights
+    if draws.freq is not None:
+        weights = weights / draws.freq
+    narrow = width <= _NARROW and draws.reps * width**2 <= _MOST_CELLS
+    if codes is None and problem.effects is None and narrow:
+        a, b = np.tril_indices(width)
+        packed = draws.sums(lambda rows: columns[rows, a] * columns[rows, b] * weights[rows, None])
+        totals = np.empty((draws.reps, width, width))
+        totals[:, a, b] = totals[:, b, a] = packed
+        return [totals]
+    drawn = (weights * (counts if codes is None else counts.take(codes)) for counts in draws)
+    return replicates.refitted_grams(estimate, columns, drawn)
+
+
+def _by_cluster(own: replicates.Frame, name: str, reps: int) -> Floats | None:
+    """Cross-products by cluster that add up to any resample's; None if there are no such few.
+
+    Effects within clusters are fitted the same in every resample. Others join the columns.
+    """
+    problem, width = own.estimate.problem, own.basis.shape[1]
+    sample, absorber = problem.sample, problem.effects and problem.effects.absorber
+    count = sample.size(name)
+    nested = nested_effects(absorber, sample.codes(name)) if absorber else []
+    if all(nested) and reps * width**2 <= _MOST_CELLS and sums_cheaply(problem, own.basis, count):
+        return cluster_grams(problem, name, own.basis)[0]
+
+    from betahat.variance.batches import Cutter, Rows
+    from betahat.variance.dummies import arrange
+
+    try:
+        dummies = arrange(absorber, nested) if absorber and not all(nested) else None
+        size = width + (0 if dummies is None else dummies.rest.size)
+        if max(count, reps) * size**2 > _MOST_CELLS or (dummies is not None and dummies.crosses):
+            return None
+        rows = Rows(in_rows(problem, own.basis), sample.codes(name), count, sample.weights(), None)
+        return Cutter(rows, np.zeros((width, width)), dummies).grams()
+    except TooLarge:
+        return None

@@ -1,0 +1,229 @@
+"""CR2 (Bell and McCaffrey, 2002) and the jackknife, CR3: cluster errors corrected for leverage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from betahat.errors import OptionError, listing
+from betahat.moments.estimate import Estimate
+from betahat.numerics.arrays import Floats, Mask, Positions
+from betahat.numerics.threads import map_ordered, single_blas
+from betahat.variance import replicates, satterthwaite
+from betahat.variance.adjustment import adjust_grams, weighted_metric
+from betahat.variance.grouping import TooLarge, nested_effects
+from betahat.variance.satterthwaite import Gathered, Reach
+from betahat.variance.sums import cluster_grams, in_rows, sums_cheaply
+
+if TYPE_CHECKING:
+    from betahat.variance.batches import Cutter
+
+T = TypeVar("T")
+
+_BATCH_CELLS = 2**16
+_KEPT_CELLS = 2**23  # the most that a fit keeps, so that a later test needs no pass over the data
+_GATHERED_CELLS = 2**25
+_MOST_REFITS = 2_000
+_THREADED_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Summed:
+    """Stands in for a `Cutter` where each cluster's cross-products say everything."""
+
+    grams: Floats  # (G, r, r)
+    metric: Floats
+    weighted: bool
+
+    @property
+    def batches(self) -> list[Positions]:
+        count, step = len(self.grams), max(_BATCH_CELLS // self.metric.size, 1)
+        return [np.arange(start, min(start + step, count)) for start in range(0, count, step)]
+
+    @property
+    def columns(self) -> float:
+        return len(self.grams) * len(self.metric)
+
+    def adjust(self, clusters: Positions, targets: slice, power: float) -> Reach:
+        half = len(self.metric) // 2 if self.weighted else 0
+        grams = self.grams[clusters[0] : clusters[-1] + 1]
+        targets = slice(targets.start + half, targets.stop + half)
+        return Reach(clusters, adjust_grams(grams, self.metric, targets, power), self.metric)
+
+    def crossing_metric(self) -> None:
+        return None
+
+
+def _cut(
+    estimate: Estimate, name: str, basis: Floats, regressors: int, separate: bool
+) -> _Summed | Cutter:
+    """The clusters of the columns times `basis`, of which the first are `regressors`.
+
+    With `separate`, analytic weights are kept apart from the rows, as CR2 has them. They are then
+    divided by their mean, and the columns are multiplied by its root.
+    """
+    problem, sample = estimate.problem, estimate.problem.sample
+    count, width = sample.size(name), basis.shape[1]
+    separate = separate and sample.encoder.weights is not None
+    unit = sample.weight_total / sample.nobs if separate else 1.0
+    basis = basis * np.sqrt(unit)
+    absorber = None if problem.effects is None else problem.effects.absorber
+    nested = [] if absorber is None else nested_effects(absorber, sample.codes(name))
+    # Effects within clusters are orthogonal to all that they would act on, unless weights differ.
+    matter = absorber is not None and (separate or not all(nested))
+
+    def inverse(total: Floats) -> Floats:
+        """From the sums themselves, so that a leverage of 1 comes out as 1 to the last digits."""
+        found = np.zeros((width, width))
+        found[:regressors, :regressors] = np.linalg.inv(total[:regressors, :regressors])
+        return found
+
+    if not matter and sums_cheaply(problem, basis, count):
+        grams = cluster_grams(problem, name, basis, 3 if separate else 1)
+        if not separate:
+            return _Summed(grams[0], -inverse(grams[0].sum(axis=0)), False)
+        grams[1] /= unit
+        grams[2] /= unit**2
+        metric = weighted_metric(inverse(grams[1].sum(axis=0)), grams[2].sum(axis=0))
+        return _Summed(np.block([[grams[0], grams[1]], [grams[1], grams[2]]]), metric, True)
+
+    from betahat.variance.batches import Cutter, Rows
+    from betahat.variance.dummies import arrange
+
+    dummies = arrange(absorber, nested, unit) if absorber is not None and matter else None
+    columns, weights = in_rows(problem, basis), sample.weights()
+    total = columns.T @ (columns if weights is None else columns * (weights / unit)[:, None])
+    measure, analytic = weights, None
+    if separate and weights is not None:
+        measure = None if sample.encoder.freq is None else sample.numbers(sample.encoder.freq)
+        analytic = weights / (unit if measure is None else unit * measure)
+    rows = Rows(columns, sample.codes(name), count, measure, analytic)
+    return Cutter(rows, inverse(total), dummies)
+
+
+def _each(estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> list[T]:
+    if estimate.problem.sample.rows < _THREADED_ROWS:
+        return list(map(work, batches))
+    with single_blas():
+        return list(map_ordered(work, batches))
+
+
+@dataclass(frozen=True, eq=False)
+class Corrected:
+    """A corrected covariance's core, and which terms lean on what only one cluster shows."""
+
+    core: Floats
+    lonely: Mask
+    dof: Floats | None = None
+    wishart_dof: Callable[[Floats], float] | None = None
+
+
+def _lonely(estimate: Estimate, lost: Floats) -> Mask:
+    """The terms that reach into `lost` (k, k), the part of the regressors in null spaces."""
+    lift = estimate.lift
+    return np.einsum("ij,ij->i", lift @ lost, lift) > 1e-9 * np.square(lift).sum(axis=1)
+
+
+def _refusal(estimate: Estimate, name: str, kind: str, why: TooLarge) -> OptionError:
+    effects = listing(effect.name for effect in estimate.problem.sample.effects)
+    return OptionError(
+        f"{kind} by {name!r} is too large to compute exactly: the absorbed effects {effects} "
+        f"{why}. Use kind='CR1', or cluster on a column that the effects are nested in."
+    )
+
+
+def cr3(estimate: Estimate, name: str) -> Corrected:
+    """The jackknife over clusters, centred at the estimate."""
+    replicates.require_method(estimate, "CR3", ("2sls", "liml", "fuller"))
+    own, k = replicates.frame(estimate), len(estimate.coef)
+    count, width = estimate.problem.sample.size(name), own.basis.shape[1]
+    direct = estimate.instruments is None
+
+    def from_grams(grams: Floats) -> tuple[Floats, Floats]:
+        moves, lost = replicates.deviations(own, grams)
+        return moves.T @ moves, lost.any(axis=0)
+
+    def from_batch(clusters: Positions) -> tuple[Floats, Floats]:
+        if not direct:  # what leaving a cluster out takes from the cross-products
+            taken = cutter.adjust(clusters, slice(0, width), -1).adjusted.products[:, :width]
+            return from_grams(np.eye(width) - taken)
+        adjusted = cutter.adjust(clusters, slice(k, k + 1), -1).adjusted
+        moves = adjusted.products[:, :k, 0] * own.residual[-1]
+        return moves.T @ moves, _lonely(estimate, adjusted.lost[:k, :k])
+
+    parts: Iterable[tuple[Floats, Floats]]
+    try:
+        cutter = _cut(estimate, name, own.basis, k if direct else 0, False)
+        parts = _each(estimate, from_batch, cutter.batches)
+    except TooLarge as why:
+        if count > _MOST_REFITS:
+            raise _refusal(estimate, name, "CR3", why) from None
+        sample = estimate.problem.sample
+        codes, weights = sample.codes(name), sample.weights()
+        left = ((codes != g) * (1.0 if weights is None else weights) for g in range(count))
+        columns = in_rows(estimate.problem, own.basis)
+        parts = map(from_grams, replicates.refitted_grams(estimate, columns, left))
+    cores, lonely = zip(*parts)
+    return Corrected(sum(cores) * (count - 1) / count, np.any(lonely, axis=0))
+
+
+def cr2(estimate: Estimate, name: str) -> Corrected:
+    """Bias-reduced linearisation, with a working model of independent errors of equal variance."""
+    replicates.require_method(estimate, "CR2", ("2sls",))
+    k = len(estimate.coef)
+    try:
+        cutter = _cut(estimate, name, replicates.residual_basis(estimate), k, True)
+    except TooLarge as why:
+        raise _refusal(estimate, name, "CR2", why) from None
+    contrasts = (estimate.lift / np.abs(estimate.lift).max(axis=1, keepdims=True))[:, None]
+    step = max(int(_GATHERED_CELLS // cutter.columns), 1)
+    groups = [contrasts[start : start + step] for start in range(0, k, step)]
+    keep = (cutter.columns + k * estimate.problem.sample.size(name)) * k <= _KEPT_CELLS
+
+    def first(clusters: Positions) -> tuple[Floats, Floats, Gathered, Reach | None]:
+        reach = cutter.adjust(clusters, slice(0, k), -0.5)
+        scores, lost = reach.adjusted.products[:, k], reach.adjusted.lost[:k, :k]
+        kept = reach if keep and reach.place is None else None
+        return scores.T @ scores, lost, satterthwaite.project(reach, groups[0]), kept
+
+    cores, lost, gathered, reaches = zip(*_each(estimate, first, cutter.batches))
+    metrics = cutter.metric, cutter.crossing_metric()
+    dof = [satterthwaite.degrees(list(gathered), *metrics)]
+    del gathered
+    dof += [_degrees(estimate, cutter, group) for group in groups[1:]]
+    later = _Degrees(estimate, name, None if reaches[0] is None else (reaches, *metrics))
+    lonely = _lonely(estimate, sum(lost))
+    return Corrected(sum(cores) * estimate.ss_resid, lonely, np.concatenate(dof), later)
+
+
+def _degrees(estimate: Estimate, cutter: _Summed | Cutter, contrasts: Floats) -> Floats:
+    def gather(clusters: Positions) -> Gathered:
+        reach = cutter.adjust(clusters, slice(0, len(estimate.coef)), -0.5)
+        return satterthwaite.project(reach, contrasts)
+
+    gathered = _each(estimate, gather, cutter.batches)
+    return satterthwaite.degrees(gathered, cutter.metric, cutter.crossing_metric())
+
+
+@dataclass(frozen=True, eq=False)
+class _Degrees:
+    """CR2's degrees of freedom for any contrasts: from what was kept, or from the data again."""
+
+    estimate: Estimate
+    name: str
+    kept: tuple[tuple[Reach, ...], Floats, Any] | None
+
+    def __call__(self, gradients: Floats) -> float:
+        estimate = self.estimate
+        if len(gradients) > estimate.problem.sample.size(self.name):
+            return np.nan  # their covariance is singular
+        if self.kept is not None:
+            gathered = [satterthwaite.project(reach, gradients[None]) for reach in self.kept[0]]
+            return float(satterthwaite.degrees(gathered, *self.kept[1:])[0])
+        estimate.problem.check_unchanged()
+        basis = replicates.residual_basis(estimate)
+        cutter = _cut(estimate, self.name, basis, len(estimate.coef), True)
+        return float(_degrees(estimate, cutter, gradients[None])[0])
