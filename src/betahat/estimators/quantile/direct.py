@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from betahat.estimators.quantile.simplex import Point, Program, Vertex, minimise
 from betahat.numerics.arrays import Floats
 
 WIDE = 30  # columns from which an interior point start repays its cost
-COMPILED_WORK = 400_000  # fits times columns times (rows + 1,000): about 20 ms of NumPy
+COMPILED_WORK = 2_000_000  # fits times columns times (rows + 1,000): about 0.15 s of NumPy
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,9 @@ class Solution:
 
 
 def needs_compiling(rows: Rows, fits: int) -> bool:
-    """Whether so many fits to these rows repay the loading of numba."""
+    """Whether so many fits to these rows repay the loading of numba, or it is paid for already."""
+    if len(rows.x.places) or f"{__package__}.kernels" in sys.modules:
+        return True
     return fits * rows.x.width * (len(rows) + 1000) > COMPILED_WORK
 
 
@@ -58,14 +61,14 @@ def sweep(rows: Rows, level: Floats, taus: Sequence[float], compiled: bool) -> l
     """Solve at each tau, starting from the last answer, shifted to have the right share below it."""
     total, n, k = rows.x.total(rows.cost), len(rows), rows.x.width
     stride = 1 + n // 2000
-    point, last = Point.at(np.zeros(k)), None
+    point, last = Point.at(_first_guess(rows)), None
     vertices = []
     for tau in taus:
         resid = (rows.y - rows.x.fitted(point.coef))[::stride]
         rank = int(tau * len(resid))
         shift = np.partition(resid, rank)[rank]
         start = Point(point.coef + shift * level, point.lean)
-        nearest = 0 if last is None else int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
+        nearest = n // 4 if last is None else int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
         vertex = search(Program(rows, (tau - 0.5) * total, compiled), start, nearest)
         if vertex is None:
             raise ConvergenceError(
@@ -75,3 +78,10 @@ def sweep(rows: Rows, level: Floats, taus: Sequence[float], compiled: bool) -> l
         vertices.append(vertex)
         point, last = vertex.point, tau
     return vertices
+
+
+def _first_guess(rows: Rows) -> Floats:
+    """Least squares, unless outliers or coordinates that are not orthonormal make it a poor start."""
+    coef = rows.x.total(rows.cost * rows.y)
+    better = rows.cost @ (np.abs(rows.y) - np.abs(rows.y - rows.x.fitted(coef))) > 0
+    return coef if better else np.zeros(len(coef))

@@ -268,7 +268,7 @@ def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
 @kernel(reorder=True)
 def survey(rows: Any, bands: Any, found: Any) -> None:
     """For each fit, mark the rows in its band and pool the rest. See `survey.Band`."""
-    coef, lean, doubt, blur, depth, height, tie_width = bands
+    tilt, coef, lean, doubt, blur, depth, height, tie_width = bands
     near, force, above, below = found
     y, ties = rows[3], tie_width.min() < np.inf
     fitted, leant, signed, extra = np.empty(TILE), np.empty(TILE), np.empty(TILE), np.empty(TILE)
@@ -286,12 +286,13 @@ def survey(rows: Any, bands: Any, found: Any) -> None:
             if _dot(doubt[t], doubt[t]) > 0:
                 _fill_fitted(rows, doubt[t], 1.0, start, extra[:size])
                 spread = extra
+            tilted = tilt[t]
             marks, low, high, up, down = near[t, start:stop], depth[t], height[t], 0.0, 0.0
             for i in range(size):
                 resid = outcome[i] - fitted[i]
                 inside = abs(resid) <= (high if resid > 0 else low) * reach[i] + abs(spread[i])
                 marks[i] = inside
-                signed[i] = np.copysign(cost[i], resid) * (0.0 if inside else 0.5)
+                signed[i] = cost[i] * (tilted + (0.0 if inside else np.copysign(0.5, resid)))
                 up += cost[i] * (resid if resid > 0 else 0.0)
                 down -= cost[i] * (resid if resid < 0 else 0.0)
             if tie_width[t] < np.inf:

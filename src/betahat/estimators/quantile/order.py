@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.estimators.quantile.rows import WHOLE, uniform
+from betahat.estimators.quantile.rows import WHOLE, one_in
 from betahat.numerics.arrays import Floats, Mask
 
 
@@ -113,9 +113,7 @@ Part = tuple[Floats, Floats | None]
 def _thin(stride: int, part: Values) -> list[Part]:
     if stride == 1:
         return [(part.values, part.mass)]
-    stretches = np.arange(part.start // stride, (part.start + len(part.values)) // stride + 1)
-    index = stretches * stride + (uniform(stretches, 2) * stride).astype(np.intp) - part.start
-    index = index[(index >= 0) & (index < len(part.values))]
+    index = one_in(stride, part.start, len(part.values))
     return [(part.values[index], None if part.mass is None else part.mass[index])]
 
 

@@ -26,7 +26,7 @@ TINY = 1e-300
 class Tableau:
     """The state of a descent. Pivots change its arrays in place."""
 
-    resid: Floats  # (m,) never zero; infinite for a basic row
+    resid: Floats  # (m,) its sign is the row's side; infinite for a basic row
     basis: Positions  # (k,) rows, or EMPTY, or IDLE
     edges: Floats  # (k, k) edges[j] raises the fit of basic row j by 1, and holds the others
     force: Floats  # (k,) minus the gradient of the objective, without the basic rows
@@ -68,7 +68,8 @@ def descend(rows: Rows, tableau: Tableau, noise: float, compiled: bool) -> bool:
     """
     most = 100 + 20 * rows.x.width
     if not compiled:
-        return _descend(rows, tableau, noise, most)
+        with np.errstate(all="ignore"):  # a residual may reach a signed zero
+            return _descend(rows, tableau, noise, most)
     from betahat.estimators.quantile import kernels
 
     state = (tableau.resid, tableau.basis, tableau.edges, tableau.force, tableau.hold)
@@ -76,68 +77,72 @@ def descend(rows: Rows, tableau: Tableau, noise: float, compiled: bool) -> bool:
 
 
 def _descend(rows: Rows, tableau: Tableau, noise: float, most: int) -> bool:
-    """`kernels.descend` in whole-array steps, which spares a small fit the loading of numba."""
-    x, cost = rows.x, rows.cost
+    """`kernels.descend` in whole-array steps, which spares a small fit the loading of numba.
+
+    A pivot's time goes on the count of NumPy calls, not on their size. The rows must be dense.
+    """
+    x, cost = rows.x.dense, rows.cost
     resid, basis, edges = tableau.resid, tableau.basis, tableau.edges
     force, hold = tableau.force, tableau.hold
-    empty = np.flatnonzero(basis == EMPTY).tolist()[::-1]
-    soon = 0.0
+    half = cost / 2
+    half[basis[basis >= 0]] = 0.0
+    pull = force - x.dot(np.copysign(half, resid))
+    empty = [j for j, row in enumerate(basis.tolist()) if row == EMPTY]
+    far = np.inf
     for _ in range(most):
+        pushes = edges.dot(force)
         if empty:
             j = empty.pop()
-            push, length = float(edges[j] @ force), float(edges[j] @ edges[j]) ** 0.5
+            length = edges[j].dot(edges[j]) ** 0.5
         else:
-            pushes, lengths = edges @ force, np.sqrt(np.vecdot(edges, edges))
-            steepness = (np.abs(pushes) - hold) / lengths
-            j = int(steepness.argmax())
-            if steepness[j] <= noise:
-                break
-            push, length = float(pushes[j]), float(lengths[j])
-        slope = abs(push) - hold[j] - noise * length / 2
-        sign = 1.0 if push > 0 else -1.0
-        move = x.fitted(sign * edges[j])
-        passed = _line_search(rows, move, resid, slope, soon, LEAST_PIVOT * length)
-        if passed is None and slope <= 0:
-            sign, move = -sign, -move
-            passed = _line_search(rows, move, resid, slope, 0.0, LEAST_PIVOT * length)
-        if passed is None:
+            lengths = np.sqrt(np.vecdot(edges, edges))
+            j = int(((abs(pushes) - hold) / lengths).argmax())
+            length = lengths.item(j)
+        push, leaving = pushes.item(j), basis.item(j)
+        slope = abs(push) - hold.item(j) - noise * length / 2
+        if leaving != EMPTY and slope <= noise * length / 2:
+            break
+        edge = edges[j] if push > 0 else -edges[j]
+        move = edge.dot(x)
+        entering = _line_search(rows, move, resid, slope, length / far, LEAST_PIVOT * length)
+        if entering < 0 and slope <= 0:
+            edge, move = -edge, -move
+            entering = _line_search(rows, move, resid, slope, 0.0, LEAST_PIVOT * length)
+        if entering < 0:
             if slope > 0:
                 return False
             basis[j], hold[j] = IDLE, np.inf
             continue
 
-        entering, leaving = passed[-1], basis[j]
-        step = resid[entering] / move[entering]
-        soon = 0.25 * length / step
-        change = np.copysign(cost[passed], resid[passed])
-        change[-1] /= 2
-        met = x.pick(passed)
-        force -= change @ met
+        pivot = move.item(entering)
+        step = resid.item(entering) / pivot
+        far = 4 * step * length or np.inf
         move *= step
         resid -= move
-        resid[resid == 0] = TINY
-        resid[entering] = np.inf
+        resid[entering], half[entering] = np.inf, 0.0
         if leaving >= 0:
-            resid[leaving] = -sign * step
-            force -= (sign * cost[leaving] / 2) * x.pick(basis[j : j + 1])[0]
-        shares = edges @ met[-1]
-        edge = edges[j] / shares[j]
-        edges -= shares[:, None] * edge
-        edges[j], basis[j], hold[j] = edge, entering, cost[entering] / 2
+            resid[leaving], half[leaving] = (-step if push > 0 else step), hold[j]
+        force = pull + x.dot(np.copysign(half, resid))
+        edge = edge / pivot
+        edges -= np.multiply.outer(edges.dot(x[:, entering]), edge)
+        edges[j], basis[j], hold[j] = edge, entering, cost.item(entering) / 2
     return True
 
 
 def _line_search(
     rows: Rows, move: Floats, resid: Floats, slope: float, soon: float, least: float
-) -> Positions | None:
-    """The rows that an edge passes, in order, up to the one at which it stops descending."""
+) -> int:
+    """The row at which an edge stops descending, or -1. Rows met by step 1 / `soon` come first."""
     soonness = move / resid
-    for bar in (soon * LEAST_PIVOT / least, 0.0):
+    for bar in (soon, soon / 8, 0.0):
         ahead = (soonness > bar).nonzero()[0]
-        ahead = ahead[soonness[ahead].argsort()[::-1]]
-        rates = np.abs(move[ahead])
-        rates *= rates > least * rows.reach[ahead]
-        last = (rates * rows.cost[ahead]).cumsum().searchsorted(max(slope, TINY))
+        ahead = ahead.take(soonness.take(ahead).argsort()[::-1])
+        rates = abs(move.take(ahead) * rows.cost.take(ahead))
+        last = rates.cumsum().searchsorted(max(slope, TINY))
         if last < len(ahead):
-            return ahead[: last + 1]
-    return None
+            entering = ahead.item(last)
+            if abs(move.item(entering)) > least * rows.reach.item(entering):
+                return entering
+            move[abs(move) <= least * rows.reach] = 0.0
+            return _line_search(rows, move, resid, slope, bar, least)
+    return -1

@@ -1,8 +1,8 @@
 """Minimising the check function over more rows than are worth holding at once.
 
 The problem is solved on a pilot sample, and then corrected: each pass keeps the rows near the
-current fit and pools the others. The pass in which the fit does not move has seen every row on its
-true side, and so proves it. All quantiles share the passes.
+current fit and pools the others. Once a correction is too short for any pooled row to have
+changed sides, the fit is proved. All quantiles share the passes.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from betahat.errors import ConvergenceError
 from betahat.estimators.quantile.direct import Solution, search, sweep
 from betahat.estimators.quantile.rows import Rows, Table, gather
-from betahat.estimators.quantile.simplex import Point, Program, minimise, settle_ties
+from betahat.estimators.quantile.simplex import Point, Program, minimise, rounding, settle_ties
 from betahat.estimators.quantile.survey import (
     Band,
     Survey,
@@ -50,7 +50,7 @@ class _Attempt:
 
 def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solution]:
     """The exact minimiser at each of `taus`, in rising order, from a pilot of `size` rows."""
-    pilot, total = draw_pilot(table, size)
+    pilot = draw_pilot(table, size)
     share = size / table.count
     attempts = _begin(pilot, table.level, _leaders(taus, table.count), share)
     waiting = sorted(set(taus) - {attempt.tau for attempt in attempts})
@@ -63,13 +63,12 @@ def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solutio
         if waiting and (passes == _LEAD or not attempts):
             attempts, waiting = attempts + _between(list(latest.values()), waiting, share), []
         bands = [_band(pilot, attempt) for attempt in attempts]
-        correct = partial(
-            _correct, total, take_survey(table, bands), _scout(pilot, attempts, bands)
-        )
-        steps = list(map_ordered(correct, list(enumerate(attempts))))
+        survey, scouts = take_survey(table, bands), _scout(pilot, attempts, bands)
+        jobs = list(zip(range(len(bands)), attempts, bands))
+        steps = list(map_ordered(partial(_correct, survey, scouts), jobs))
         solved |= {step.tau: step for step in steps if isinstance(step, Solution)}
         attempts = [step for step in steps if isinstance(step, _Attempt)]
-        latest |= {attempt.tau: attempt for attempt in attempts}
+        latest |= {job[1].tau: replace(job[1], point=step.point) for job, step in zip(jobs, steps)}
         if len(solved) == len(taus):
             return [solved[tau] for tau in taus]
     raise ConvergenceError(
@@ -106,20 +105,20 @@ def _between(leaders: Sequence[_Attempt], taus: Sequence[float], share: float) -
         coef = (1 - part) * low.point.coef + part * high.point.coef
         origin = (1 - part) * low.origin + part * high.origin
         origin = coef + (origin - coef) / 3
-        attempts.append(_Attempt(tau, Point.at(coef), origin, max(share / 3, 0.01), passes=1))
+        attempts.append(_Attempt(tau, Point.at(coef), origin, max(0.33 * share, 0.006), passes=1))
     return attempts
 
 
 def _band(pilot: Rows, attempt: _Attempt) -> Band:
     # The scouts do most of the first correction, and a fit that is close needs little room.
     passes = attempt.passes
-    size = 0.5 if passes == 0 else 0.2 if passes == 2 and attempt.close else 1.0
+    size = 0.4 if passes == 0 else 0.2 if passes == 2 and attempt.close else 2.0
     size *= 3 ** max(passes - PATIENCE, 0)
     # Where the errors are widely spread, so is the fit's own error; the distance that the fit has
     # come shows where that is. A correction leaves about (k / m)^(1/4) of it (Bahadur's rate).
     left = (pilot.x.width / len(pilot)) ** 0.25
     doubt = (attempt.point.coef - attempt.origin) * 3 * size * left
-    return lay_band(pilot, attempt.point, size * attempt.share, doubt)
+    return lay_band(pilot, attempt.tau, attempt.point, size * attempt.share, doubt)
 
 
 def _scout(pilot: Rows, attempts: Sequence[_Attempt], bands: Sequence[Band]) -> Survey:
@@ -132,37 +131,41 @@ def _scout(pilot: Rows, attempts: Sequence[_Attempt], bands: Sequence[Band]) -> 
 
 
 def _correct(
-    total: Floats, survey: Survey, scouts: Survey, numbered: tuple[int, _Attempt]
+    survey: Survey, scouts: Survey, job: tuple[int, _Attempt, Band]
 ) -> _Attempt | Solution:
-    """Minimise over one band and its pool. The answer is final if it is where the band was laid.
+    """Minimise over one band and its pool.
 
     The pool alone is linear, and would let a fit that leaves the band run away. So the pilot's
     pooled rows come along as scouts: their share is taken out of the pool, which leaves the problem
     unchanged until one crosses the fit, and then it resists for all the rows that it stands for.
     """
-    t, attempt = numbered
+    t, attempt, band = job
     attempt = replace(attempt, passes=attempt.passes + 1)
     tau, pools, expected = attempt.tau, survey.pools, scouts.pools.force[t]
     rows = gather((survey.rows, survey.members[t]), (scouts.rows, scouts.members[t]))
-    program = Program(rows, (tau - 0.5) * total + pools.force[t] - expected, True)
+    program, k = Program(rows, pools.force[t] - expected, True), rows.x.width
     if len(rows) == 0:
         vertex = None
-    elif attempt.close:
-        vertex = minimise(program, attempt.point)
+    elif attempt.passes > 2 and attempt.close:
+        vertex = minimise(program, attempt.point, 10 * k)
     else:
-        vertex = search(program, attempt.point, len(rows) // 3 + 20 * len(total))
+        vertex = search(program, attempt.point, len(rows) // 4 + 20 * k)
     if vertex is None:
         return replace(attempt, share=3 * attempt.share, close=False)
     vertex, unique = settle_ties(program, vertex)
 
     # The proof holds for the real rows if the scouts push just as they did in the pool.
-    first = len(survey.members[t])
+    point, first = vertex.point, len(survey.members[t])
     signed = np.copysign(rows.cost, vertex.resid)
     signed[:first] = 0
     shift = np.abs(rows.x.total(signed) / 2 - expected).max()
-    noise = Program(scouts.rows, total, True).noise
-    close = bool(vertex.basis.max() < first and shift <= noise)
-    if close and vertex.point.meets(attempt.point):
-        objective = float(tau * pools.above[t] + (1 - tau) * pools.below[t])
-        return Solution(tau, vertex.point, objective, unique)
-    return replace(attempt, point=vertex.point, close=close)
+    close = bool(vertex.basis.max() < first and shift <= rounding(scouts.rows))
+    # The bound of `holds` needs each row's reach to be its length.
+    if not close or not (
+        point.meets(attempt.point) or (band.holds(point) and not len(rows.x.places))
+    ):
+        return replace(attempt, point=point, close=close)
+    before, after = np.abs(rows.y - rows.x.fitted(np.array([band.coef, point.coef])))
+    gain = rows.cost @ (before - after) / 2 + program.pull @ (point.coef - band.coef)
+    objective = tau * pools.above[t] + (1 - tau) * pools.below[t] - gain
+    return Solution(tau, point, max(float(objective), 0.0), unique)

@@ -167,6 +167,13 @@ def stack(parts: Sequence[Rows]) -> Rows:
     )
 
 
+def one_in(stride: int, start: int, count: int) -> Positions:
+    """Of `count` rows from position `start` on, a random one from each stretch of `stride` rows."""
+    stretches = np.arange(start // stride, (start + count) // stride + 1)
+    index = stretches * stride + (uniform(stretches, 2) * stride).astype(np.intp) - start
+    return index[(index >= 0) & (index < count)]
+
+
 class Table(Protocol):
     """All the rows of a problem, wherever they are kept."""
 
@@ -180,3 +187,6 @@ class Table(Protocol):
 
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
         """One pass: the sum, in row order, of the summaries of all blocks."""
+
+    def thinned(self, stride: int) -> Rows | None:
+        """The rows that `one_in` picks; None if the regressors are not orthonormal."""

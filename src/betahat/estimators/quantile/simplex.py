@@ -63,8 +63,12 @@ class Program:
 
     @cached_property
     def noise(self) -> float:
-        """A bound on the rounding in a sum of cost_i x_i."""
-        return 8 * EPSILON * float(self.rows.cost @ self.rows.reach)
+        return rounding(self.rows)
+
+
+def rounding(rows: Rows) -> float:
+    """A bound on the rounding in a sum of cost_i x_i."""
+    return 8 * EPSILON * float(rows.cost @ rows.reach)
 
 
 def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Vertex | None:
@@ -94,6 +98,8 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
         elif not descend(rows, tableau, noise, compiled):
             return None
 
+        if basis.min() >= 0:
+            basis.sort()  # so that not even the last digit depends on the path
         before = point
         point, edges = _corner(rows, basis, before)
         # A tied row stays on the side where the descent left it.
@@ -118,23 +124,28 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
     )
 
 
-def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
-    """Of all minimisers, one that does not depend on the path taken; and whether it is the only one.
+def lowest(program: Program, vertex: Vertex, direction: float = 1.0) -> Vertex | None:
+    """One end of the set of minimisers, the same whatever the path; None if the set has no end.
 
-    A slight tilt in a fixed direction picks one end of the set of minimisers, and the opposite
-    tilt picks the other. The set is a single point just when the two agree.
+    A slight tilt of the objective, in a fixed direction, picks it.
     """
     if not vertex.flat:
-        return vertex, True
+        return vertex
     rows = program.rows
-    tilt = 1 + uniform(np.arange(rows.x.width), 1)
+    tilt = direction * (1 + uniform(np.arange(rows.x.width), 1))
     tilt *= 1e3 * program.noise + 1e-7 * float(np.median(rows.cost * rows.reach))
-    ends = []
-    for pull in (program.pull - tilt, program.pull + tilt):
-        end = minimise(replace(program, pull=pull), vertex)
-        ends.append(end and minimise(program, end))
-    low, high = ends
-    return low or vertex, low is not None and high is not None and low.point.meets(high.point)
+    free = vertex.edges[vertex.basis < 0].T
+    if free.size:  # the rows say nothing of these directions, so a tilt along them would run away
+        tilt -= free @ np.linalg.lstsq(free, tilt)[0]
+    end = minimise(replace(program, pull=program.pull - tilt), vertex)
+    return end and minimise(program, end)
+
+
+def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
+    """The `lowest` minimiser, and whether it is the only one: whether the far end is the same."""
+    low, high = lowest(program, vertex), lowest(program, vertex, -1.0)
+    unique = low is not None and high is not None and low.point.meets(high.point)
+    return low or vertex, unique and bool(vertex.basis.min() >= 0)
 
 
 def _scale(rows: Rows, point: Point) -> float:

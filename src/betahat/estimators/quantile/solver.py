@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
-from betahat.estimators.quantile.direct import Solution, solve_rows
+from betahat.estimators.quantile.direct import WIDE, Solution, solve_rows
 from betahat.estimators.quantile.pooled import solve_pooled
 from betahat.estimators.quantile.rows import WHOLE, Table, stack
+from betahat.numerics.threads import single_blas
 
 
 def solve(table: Table, taus: Sequence[float], whole: int = WHOLE) -> list[Solution]:
@@ -19,5 +21,8 @@ def solve(table: Table, taus: Sequence[float], whole: int = WHOLE) -> list[Solut
     # The error left by a pilot of m rows spans about n k / m rows, which should be m as well.
     size = int(4 * np.sqrt(table.count * (len(table.level) + 2)))
     if table.count <= max(whole, 4 * size):
-        return solve_rows(stack(table.reduce(lambda rows: [rows])), table.level, taus)
-    return solve_pooled(table, taus, size)
+        rows = stack(table.reduce(lambda rows: [rows]))
+        with single_blas() if rows.x.width >= WIDE else nullcontext():
+            return solve_rows(rows, table.level, taus)
+    with single_blas():  # its products are small, and waking more threads for each costs more
+        return solve_pooled(table, taus, size)

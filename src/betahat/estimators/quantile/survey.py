@@ -17,32 +17,31 @@ from betahat.estimators.quantile.simplex import Point
 from betahat.numerics.arrays import Floats, Mask, Positions
 
 
-@dataclass(frozen=True, eq=False)
-class _Drawn:
-    parts: list[Rows]
-    total: Floats
+def draw_pilot(table: Table, size: int) -> Rows:
+    """About `size` rows, each costing as much as all the rows that it stands for.
 
-    def __add__(self, other: _Drawn) -> _Drawn:
-        return _Drawn(self.parts + other.parts, self.total + other.total)
-
-
-def draw_pilot(table: Table, size: int) -> tuple[Rows, Floats]:
-    """About `size` rows, each costing as much as all that it stands for; and the sum of cost_i x_i.
-
-    A row's chance grows with its leverage, so that a rare dummy is not missed.
+    An even sample costs next to nothing, and will do if its cross-products are near the table's.
+    If not, a row's chance grows with its leverage, so that a rare dummy is not missed.
     """
-    drawn = table.reduce(partial(_draw, size, table.count))
-    return stack(drawn.parts), drawn.total
+    stride = table.count // size
+    even = table.thinned(stride)
+    if even is not None:
+        even = replace(even, cost=even.cost * stride)
+        spread = np.linalg.eigvalsh(even.x.gram(even.cost))
+        leverage = even.cost * even.reach**2
+        if 0.7 < spread[0] and spread[-1] < 1.4 and leverage.max() < 0.1:
+            return even
+    return stack(table.reduce(partial(_draw, size, table.count)))
 
 
-def _draw(size: int, count: int, rows: Rows) -> _Drawn:
+def _draw(size: int, count: int, rows: Rows) -> list[Rows]:
     from betahat.estimators.quantile import kernels
 
     chance = np.empty(len(rows))
     kernels.mark_pilot(rows.arrays, size / 2 / count, size / 2 / rows.x.width, chance)
     index = np.flatnonzero(chance != 0)
     part = gather((rows, index))
-    return _Drawn([replace(part, cost=part.cost / chance[index])], rows.x.total(rows.cost))
+    return [replace(part, cost=part.cost / chance[index])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +52,7 @@ class Band:
     residuals, with a band of their own.
     """
 
+    tilt: float  # tau - 1/2
     coef: Floats
     lean: Floats
     doubt: Floats  # widens the band by |x'doubt|, where the fit is least sure
@@ -61,15 +61,20 @@ class Band:
     height: float  # and above it
     tie_width: float
 
+    def holds(self, point: Point) -> bool:
+        """Whether every row outside is on the same side of `point`, by Cauchy and Schwarz."""
+        step = np.linalg.norm(point.coef - self.coef) + 4 * point.blur
+        return bool(self.tie_width == np.inf and step < min(self.depth, self.height))
+
     def widened(self, times: float) -> Band:
         """A band that holds this one. All ties are in it."""
         if times == np.inf:
             return replace(self, depth=np.inf, height=np.inf, tie_width=np.inf)
         depth, height = times * self.depth, times * self.height
-        return Band(self.coef, self.lean, times * self.doubt, self.blur, depth, height, np.inf)
+        return replace(self, doubt=times * self.doubt, depth=depth, height=height, tie_width=np.inf)
 
 
-def lay_band(pilot: Rows, point: Point, share: float, doubt: Floats) -> Band:
+def lay_band(pilot: Rows, tau: float, point: Point, share: float, doubt: Floats) -> Band:
     """The band around `point` that holds `share` of the pilot, half on each side."""
     blur, count = 4 * point.blur, int(share * len(pilot) / 2) + 1
     offsets = (pilot.y - pilot.x.fitted(point.coef)) / pilot.reach
@@ -81,7 +86,7 @@ def lay_band(pilot: Rows, point: Point, share: float, doubt: Floats) -> Band:
     if high - low > room:
         tiebreaks = (pilot.jitter - pilot.x.fitted(point.lean)) / pilot.reach
         tie_width = _short_of(np.sort(np.abs(tiebreaks[np.abs(offsets) <= blur])), room)
-    return Band(point.coef, point.lean, doubt, blur, depth, height, tie_width)
+    return Band(tau - 0.5, point.coef, point.lean, doubt, blur, depth, height, tie_width)
 
 
 def _short_of(offsets: Floats, count: int) -> float:
@@ -93,7 +98,7 @@ def _short_of(offsets: Floats, count: int) -> float:
 class Pools:
     """For each of several bands, the sums over some rows."""
 
-    force: Floats  # (bands, k) the sum of side_i cost_i x_i / 2 over the rows outside the band
+    force: Floats  # (bands, k) the sum of (tilt + side_i / 2) cost_i x_i, with side_i 0 in the band
     above: Floats  # (bands,) the sum of cost_i |residual_i| over all rows above the fit
     below: Floats
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from betahat.estimators.quantile.direct import WIDE
-from betahat.estimators.quantile.rows import Regressors, Rows, S
+from betahat.estimators.quantile.rows import Regressors, Rows, S, one_in, stack
 from betahat.moments.estimate import Estimate
 from betahat.moments.problem import Problem
 from betahat.numerics import products
-from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.arrays import Codes, Floats, Positions
 from betahat.numerics.block import Block, Coded
 from betahat.sources.base import total
 
 _MANY_LEVELS = 10  # in a wide model, a factor with more stays codes
-_PART_CELLS = 2**18  # the numbers in one part of a block, so that it stays in cache
+_PART_CELLS = 2**19  # the most numbers that are written out at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,13 @@ class Coordinates:
             span = slice(block.rows * part // parts, block.rows * (part + 1) // parts)
             yield self._convert(_cut(block, span, self.centre))
 
+    def thinned(self, stride: int, block: Block) -> list[Rows]:
+        """The block's rows that `one_in` picks. No others are read."""
+        index = one_in(stride, block.start, block.rows)
+        return [
+            replace(self._convert(_cut(block, index, self.centre)), position=block.start + index)
+        ]
+
     def _convert(self, block: Block) -> Rows:
         mapped = products.combine(block, self.dense)
         cost = np.ones(block.rows) if block.weights is None else np.array(block.weights)
@@ -76,10 +84,10 @@ class Coordinates:
         return Rows.of(x, mapped[-1], cost, block.start, squares)
 
 
-def _cut(block: Block, span: slice, centre: Floats | None) -> Block:
+def _cut(block: Block, span: slice | Positions, centre: Floats | None) -> Block:
     pieces = tuple(p.cut(span) if isinstance(p, Coded) else p[span] for p in block.pieces)
     weights = None if block.weights is None else block.weights[span]
-    rows, start = span.stop - span.start, block.start + span.start
+    rows, start = len(pieces[-1]), block.start + getattr(span, "start", 0)  # type: ignore[arg-type]
     return Block(pieces, rows, block.compiled, start, weights, centre=centre)
 
 
@@ -141,3 +149,8 @@ class ProblemTable:
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
         rows = self.coordinates.rows
         return self.problem.reduce(lambda block: total(map(summarise, rows(block))))
+
+    def thinned(self, stride: int) -> Rows | None:
+        if self.coordinates.factors:
+            return None
+        return stack(self.problem.reduce(partial(self.coordinates.thinned, stride)))

@@ -10,11 +10,13 @@ import numpy as np
 
 from betahat.errors import OptionError, listing, warn
 from betahat.estimators.quantile import density
+from betahat.estimators.quantile.bootstrap import bootstrap
 from betahat.estimators.quantile.estimate import QuantileEstimate, Residuals
 from betahat.moments.estimate import Estimate, Scores
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
-from betahat.variance import Cluster, Covariance, Vcov
+from betahat.variance import Bootstrap, Cluster, Covariance, Vcov
+from betahat.variance.cluster import FEW_CLUSTERS, few_clusters
 
 _LABELS = {
     "nid": "nid (Hendricks and Koenker's local densities)",
@@ -48,7 +50,7 @@ def resolve(vcov: str | Vcov) -> Vcov:
             f"{vcov.kind} corrects least-squares residuals, and has no form for quantiles. Use "
             f"kind='CR1', or with few clusters bh.Bootstrap(cluster={vcov.names[0]!r})."
         )
-    if isinstance(vcov, Density | Cluster):
+    if isinstance(vcov, Density | Cluster | Bootstrap):
         return vcov
     raise OptionError(
         f"vcov={vcov!r} is not known for quantile regression. Choose from {listing(_LABELS)}, or "
@@ -74,13 +76,27 @@ def errors(estimates: Sequence[QuantileEstimate], option: Vcov) -> Errors:
         return Errors([nothing] * count, partial(np.full, (count * k, count * k), np.nan))
     if isinstance(option, Density):
         found = _independent(estimates, option.kind)
-    else:
-        assert isinstance(option, Cluster)
+    elif isinstance(option, Cluster):
         found = _clustered(estimates, option)
+    else:
+        assert isinstance(option, Bootstrap)
+        each, root = bootstrap(estimates, option)
+        found = Errors(each, partial(np.matmul, root.T, root))
     lacking = [e.tau for e, one in zip(estimates, found.each) if _NO_DENSITY in one.notes]
     if lacking:
         warn(f"At tau = {listing(f'{tau:g}' for tau in lacking)}: {_NO_DENSITY}".replace("'", ""))
-    return found
+    return replace(found, each=[_mind_clusters(one) for one in found.each])
+
+
+def _mind_clusters(covariance: Covariance) -> Covariance:
+    """Warn of few clusters, but without the remedies that only least squares has."""
+    if min(covariance.counts.values(), default=FEW_CLUSTERS) >= FEW_CLUSTERS:
+        return covariance
+    name, count = min(covariance.counts.items(), key=lambda item: item[1])
+    theirs = few_clusters(name, count, len(covariance.counts) == 1)
+    notes = [note for note in covariance.notes if note not in theirs]
+    ours = f"With only {count} clusters of {name}, intervals tend to be too narrow."
+    return replace(covariance, notes=(ours, *notes))
 
 
 def _independent(estimates: Sequence[QuantileEstimate], kind: str) -> Errors:
