@@ -1,37 +1,8 @@
 """Linear regression that is right, fast and shows its work."""
 
-from betahat import theory
-from betahat.api.ols import ols
-from betahat.errors import (
-    BetahatError,
-    BetahatWarning,
-    CollinearityWarning,
-    ConvergenceError,
-    DataError,
-    FormulaError,
-    IdentificationError,
-    OptionError,
-)
-from betahat.fits.base import Fit
-from betahat.fits.ols import OlsFit
-from betahat.sources.files import File
-from betahat.variance import Cluster
-
-__all__ = [
-    "BetahatError",
-    "BetahatWarning",
-    "Cluster",
-    "CollinearityWarning",
-    "ConvergenceError",
-    "DataError",
-    "File",
-    "Fit",
-    "FormulaError",
-    "IdentificationError",
-    "OlsFit",
-    "OptionError",
-    "ols",
-    "theory",
-]
+import lazy_loader
 
 __version__ = "0.1.0"
+
+# The public names are listed in __init__.pyi. Each is imported when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

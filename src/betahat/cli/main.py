@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
 import sys
@@ -11,14 +12,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from betahat import __version__
-from betahat.cli import fit
 from betahat.errors import BetahatError
 
-# Each has `add_arguments(parser)`, `run(args)` and a docstring, which is its help.
-_COMMANDS = {"fit": fit}
+# Modules of this package. Each has `add_arguments(parser)`, `run(args)` and its help as a docstring.
+_COMMANDS = ("fit", "table", "lab")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="betahat",
         description="Linear regression that is right, fast and shows its work.",
@@ -26,7 +26,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"betahat {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
+    for name in [first] if first in _COMMANDS else _COMMANDS:  # a command loads no other
+        module = importlib.import_module(f"betahat.cli.{name}")
         about, _, more = (module.__doc__ or "").strip().partition("\n\n")
         command = commands.add_parser(
             name,
@@ -49,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line. Results go to standard output; bad input gives the status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = _parser().parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    args = _parser(words[0] if words else None).parse_args(words)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _notice

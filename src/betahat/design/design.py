@@ -62,11 +62,21 @@ class _Product:
 
     variables: tuple[_Variable, ...]
 
-    @cached_property
+    @property
     def names(self) -> tuple[str, ...]:
         if len(self.variables) == 1:
             return self.variables[0].names
+        return self._joined_names
+
+    @cached_property
+    def _joined_names(self) -> tuple[str, ...]:
         return tuple(":".join(n) or INTERCEPT for n in _each([v.names for v in self.variables]))
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether these are columns of the data as they stand."""
+        first = self.variables[0] if len(self.variables) == 1 else None
+        return first is not None and first.node.kind == "column" and first.coding is None
 
     @cached_property
     def is_coded(self) -> bool:
@@ -79,6 +89,9 @@ class _Product:
     def encode(self, rows: Rows, scope: Scope) -> list[Piece]:
         if not self.variables:
             return [ones(rows.count)]
+        if len(self.variables) == 1 and self.variables[0].coding is None:
+            values = scope.variable(self.variables[0].node, rows)
+            return list(values) if values.ndim == 2 else [values]
         parts: list[list[NDArray[Any]]] = []
         codes, size = None, 1
         for variable in self.variables:
@@ -157,16 +170,13 @@ class Design:
     @cached_property
     def is_bare(self) -> list[bool]:
         """Whether each column is a column of the data as it stands."""
-        return [
-            len(p.variables) == 1 and p.variables[0].node.kind == "column"
-            for p in self.products
-            for _ in p.names
-        ]
+        return [product.is_bare for product in self.products for _ in product.names]
 
     @cached_property
     def computed_width(self) -> int:
         """About how many arrays encoding a block has to make."""
-        return sum(1 if p.is_coded else len(p.names) for p in self.products) - sum(self.is_bare)
+        wide = (p for p in self.products if p.variables and not p.is_bare)
+        return sum(1 if product.is_coded else len(product.names) for product in wide)
 
     @property
     def has_intercept(self) -> bool:
@@ -180,11 +190,13 @@ class Design:
 
     def encode(self, rows: Rows, needed: Positions | None = None) -> tuple[Piece, ...]:
         """The columns for rows with nothing missing. Those not `needed` may be left as zeros."""
+        if needed is None:
+            return tuple(piece for each in self.products for piece in each.encode(rows, self.scope))
         pieces: list[Piece] = []
         start = 0
         for product in self.products:
             stop = start + len(product.names)
-            if needed is None or ((start <= needed) & (needed < stop)).any():
+            if ((start <= needed) & (needed < stop)).any():
                 pieces += product.encode(rows, self.scope)
             else:
                 pieces += [np.broadcast_to(0.0, rows.count)] * (stop - start)
@@ -226,7 +238,9 @@ def build_design(
             factors.refuse_numbers_as_text(group, source.levels[group.text], codes)
     levels = {group.text: source.levels[group.text] for group in groups.values()}
     sizes = {text: len(levels[group.text]) for text, group in groups.items()}
-    for formula in formulas:  # the fewest columns that the terms can have, before any is made
+    for formula in (
+        formulas if groups else ()
+    ):  # the fewest columns that the terms can have, before any is made
         own = (*formula.exog, *formula.instruments, *formula.endog)
         _check_width(
             {t: math.prod(max(sizes.get(n.text, 2) - 1, 1) for n in t) for t in own}, groups

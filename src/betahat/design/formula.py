@@ -32,7 +32,7 @@ class Absorbed:
         return self.name + (f"[{', '.join(s.text for s in self.slopes)}]" if self.slopes else "")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Formula:
     """A parsed formula. With effects, `exog` holds the intercept, which they absorb."""
 
@@ -58,10 +58,10 @@ class Formula:
         for effect in self.effects:
             yield from (*effect.variables, *effect.slopes)
 
-    @property
-    def columns(self) -> list[str]:
+    @functools.cached_property
+    def columns(self) -> tuple[str, ...]:
         """The names that it mentions, each once."""
-        return list(dict.fromkeys(name for node in self.variables() for name in node.columns))
+        return tuple(dict.fromkeys(name for node in self.variables() for name in node.columns))
 
     def with_columns(self, names: Sequence[str], reserved: Collection[str]) -> Formula:
         """Fill in `.`: all of `names` but `reserved` and those that another part uses."""

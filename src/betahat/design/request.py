@@ -154,7 +154,7 @@ def only_labels(nodes: Iterable[Node], labelling: Iterable[Node]) -> set[str]:
         for node in root.walk():
             if node.kind == "column":
                 columns.append(node)
-            elif node.calls("C"):
+            elif node.calls(*functions.FACTORS):
                 labels.add(node.args[0])
             elif node.calls(*functions.SHIFTS) and (by := node.options.get("by")):
                 labels.update((by, *by.args) if by.calls("list") else (by,))

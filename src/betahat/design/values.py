@@ -51,12 +51,15 @@ class Scope:
     def inputs(self, nodes: Iterable[Node]) -> list[str]:
         """The columns that must be present in a row for these variables to be, each once."""
         names = []
-        for root in nodes:
-            for node in root.walk(skip=lambda node: node.calls(*functions.SHIFTS)):
-                if node.calls(*functions.SHIFTS):
-                    names.append(derived_name(node))
-                elif node.kind == "column" and node.name not in self.context:
-                    names.append(node.name)
+        pending = list(nodes)[::-1]
+        while pending:
+            node = pending.pop()
+            if node.kind == "column":
+                names += [] if node.name in self.context else [node.name]
+            elif node.calls(*functions.SHIFTS):
+                names.append(derived_name(node))
+            else:
+                pending += reversed((*node.args, *node.options.values()))
         return list(dict.fromkeys(names))
 
     def absent(self, nodes: Iterable[Node], rows: Rows) -> Mask:
@@ -96,6 +99,8 @@ class Scope:
     def native(self, node: Node, rows: Rows) -> NDArray[Any]:
         """`value` as numbers, in the type that they came in."""
         value = self.value(node, rows)
+        if type(value) is np.ndarray and value.dtype.kind in "fiub":
+            return value
         if isinstance(value, int | float | np.number | np.bool_):
             return np.asarray(value)
         if not hasattr(value, "dtype"):

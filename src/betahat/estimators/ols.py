@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.design.design import Model
-from betahat.moments.estimate import Estimate, dependencies
+from betahat.moments.estimate import Dependency, Estimate, dependencies
 from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Positions
 
@@ -36,8 +36,8 @@ def least_squares(
     uncentred, norms = factor.uncentred, np.sqrt(factor.pivots[kept])
     residual, directions = np.zeros(width), np.zeros((width, len(kept)))
     np.add.at(residual, chosen, factor.combinations[:, count])
-    directions[chosen[kept]] = factor.combinations[np.ix_(kept, kept)] / norms
-    found = ()
+    directions[chosen[kept]] = factor.combinations[kept[:, None], kept] / norms
+    found: tuple[Dependency, ...] = ()
     if len(kept) < count:
         dropped, names = np.setdiff1d(np.arange(count), kept), [problem.names[j] for j in chosen]
         found = dependencies(factor, names, dropped, problem.effects is not None)
@@ -49,7 +49,7 @@ def least_squares(
         coef=0.0 - uncentred[kept, count],
         residual=residual,
         directions=directions,
-        lift=uncentred[np.ix_(kept, kept)] / norms,
+        lift=uncentred[kept[:, None], kept] / norms,
         ss_resid=float(factor.pivots[count]),
         dependencies=found,
     )

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from betahat.design.survey import SampleCounts
+from betahat.fits import tabling, work
 from betahat.inference import predict, wald
 from betahat.inference.results import Combination, Test
 from betahat.moments.estimate import Estimate
@@ -19,6 +20,15 @@ from betahat.numerics import distributions
 from betahat.numerics.arrays import Floats
 from betahat.report.summary import Summary
 from betahat.variance import Covariance, Vcov, resolve
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+@lru_cache(maxsize=32)
+def _index(terms: tuple[str, ...]) -> pd.Index:
+    """An index of names takes pandas a tenth of a small fit to make. Hand out only views of it."""
+    return pd.Index(terms, name="term")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,7 +112,7 @@ class Fit(ABC):
 
     @cached_property
     def _terms(self) -> pd.Index:
-        return pd.Index(self._estimate.terms, name="term")
+        return _index(tuple(self._estimate.terms))
 
     @cached_property
     def _se(self) -> Floats:
@@ -218,6 +228,83 @@ class Fit(ABC):
         """A function of the coefficients, such as `"-exper / (2 * expersq)"`, with its error."""
         return wald.combine(self._estimate, self._covariance, expression)
 
+    # Its work
+
+    def anatomy(self, term: str) -> work.Anatomy:
+        """One coefficient as the slope of a simple regression, with the other terms taken out."""
+        return work.anatomy(self, term)
+
+    def identification(self) -> work.Identification:
+        """The rank, the condition number, and each dropped term as a combination of the others."""
+        return work.identification(self)
+
+    def projection(self) -> LinearOperator:
+        """The hat matrix P of least squares, effects included: `P @ y` is `fitted`.
+
+        It acts on one value for each row used, and is never formed. With weights W, P is
+        X (X'WX)^-1 X'W, so W P is symmetric and P is not.
+        """
+        return work.operator(self, leftover=False)
+
+    def annihilator(self) -> LinearOperator:
+        """M = I - P, as `projection` has it: `M @ y` is `resid`."""
+        return work.operator(self, leftover=True)
+
+    def interpret(self, term: str, *, logs: Collection[str] = ()) -> str:
+        """A coefficient in one plain sentence. `logs` names columns that hold natural logs."""
+        return work.interpret(self, term, logs)
+
+    def decompose(
+        self, term: str, groups: Mapping[str, str | Iterable[str]] | None = None
+    ) -> work.Decomposition:
+        """How much of a least-squares coefficient's move each group of controls accounts for.
+
+        The short model leaves out the terms in `groups`. By default each control is a group.
+        """
+        return work.decompose(self, term, groups)
+
+    def sensitivity(
+        self,
+        term: str,
+        benchmark: str | Iterable[str] | Mapping[str, str | Iterable[str]] | None = None,
+        *,
+        kd: float | Sequence[float] = (1, 2, 3),
+        ky: float | Sequence[float] | None = None,
+        q: float = 1.0,
+        alpha: float = 0.05,
+    ) -> work.Sensitivity:
+        """How strong an omitted variable must be to take away a share `q` of a coefficient.
+
+        `benchmark` is a control, a list of them, or a dict of groups. Bounds are for confounders
+        `kd` times as strong as it for the term, and `ky` (by default `kd`) times for the outcome.
+        """
+        return work.sensitivity(self, term, benchmark, kd, ky, q, alpha)
+
+    def assumptions(self, *, alpha: float = 0.05) -> work.Assumptions:
+        """What the data say of each assumption, which results are left standing, and what to do."""
+        return work.assumptions(self, alpha)
+
+    def pretrend_test(self, term: str | None = None, *, start: Any = None) -> Test:
+        """The joint test that an `i()` term's coefficients before the period `start` are zero.
+
+        `start` is by default 0 if some periods are negative, and else the one after the reference.
+        """
+        return work.pretrend_test(self, term, start)
+
+    def explain(
+        self, terms: str | Iterable[str] | None = None, *, logs: Collection[str] = ()
+    ) -> work.Report:
+        """One HTML page that explains this fit. It shows in a notebook, and `.save` writes it.
+
+        `terms` chooses the coefficients that get a picture; `logs` is as in `interpret`.
+        """
+        return work.explain(self, terms, logs)
+
+    @property
+    def plot(self) -> work.Plots:
+        """The fit's pictures: `coefficients()`, `residuals()`, `fit()` and `event_study()`."""
+        return work.Plots(self)
+
     # Reporting
 
     def statistics(self) -> dict[str, float]:
@@ -250,3 +337,24 @@ class Fit(ABC):
 
     def _repr_html_(self) -> str:
         return str(self.summary()._repr_html_())
+
+    # maketables' plug-in protocol
+
+    @property
+    def __maketables_coef_table__(self) -> pd.DataFrame:
+        return tabling.maketables_coefficients(self)
+
+    def __maketables_stat__(self, key: str) -> Any:
+        return tabling.maketables_statistic(self, key)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.outcome
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        return "+".join(self.effects) or None
+
+    @property
+    def __maketables_var_labels__(self) -> dict[str, str]:
+        return self.labels

@@ -102,7 +102,8 @@ class OlsFit(Fit):
         if self.effects:
             facts.append(("Within R²", f"{self.within_r2:.4f}"))
         facts.append(("Residual std. error", f"{amount(self.sigma)} on {self.df_resid:,} df"))
-        if len(self._se) <= 500 and np.isfinite((joint := self.f_test()).stat):
+        most = 500 if self._covariance.wishart_dof is None else 30  # Hotelling's test costs k^4
+        if len(self._se) <= most and np.isfinite((joint := self.f_test()).stat):
             shown = f"{statistic(joint.stat)} (p-value {probability(joint.pvalue)})"
             facts.append((f"F({joint.df[0]}, {round(joint.df[1], 1):.10g})", shown))
         return facts

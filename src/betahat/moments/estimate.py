@@ -42,6 +42,15 @@ class Dependency:
         return f"{self.term} = {'-' + right[2:] if right.startswith('- ') else right}"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Instruments:
+    """How an IV estimate was made, for whatever has to make it again on other rows."""
+
+    method: str  # "2sls", "liml", "fuller" or "gmm"
+    excluded: Positions  # the columns of the excluded instruments that were kept
+    fuller: float = 0.0  # Fuller's alpha
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """k coefficients, in terms of the m columns z of `problem`.
@@ -64,6 +73,7 @@ class Estimate:
     dependencies: tuple[Dependency, ...] = ()
     # The classical core over sigma^2, where it is not the identity, as in LIML.
     classical: Floats | None = field(default=None, kw_only=True)
+    instruments: Instruments | None = field(default=None, kw_only=True)
 
     @cached_property
     def terms(self) -> list[str]:

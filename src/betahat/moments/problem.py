@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.design.design import Model
-from betahat.design.request import Needs, Request, open_data
+from betahat.design.request import Needs, Opened, Request, open_data
 from betahat.design.sample import Sample, draw
 from betahat.errors import DataError, listing
 from betahat.moments.absorbing import Effects, Measured, absorb
@@ -76,7 +76,11 @@ class Problem(Columns):
 
 def prepare(asked: Request, data: Any) -> Problem:
     """Open the data, draw the sample, absorb the effects and factor the cross-products."""
-    opened = open_data(asked, data)
+    return prepare_opened(open_data(asked, data))
+
+
+def prepare_opened(opened: Opened) -> Problem:
+    """The same for data that is open already."""
     sample = draw(opened, trusting=True)
     measured, probe = _measure(sample)
     if sample.trusted and not np.isfinite(measured.squares).all():
@@ -85,14 +89,14 @@ def prepare(asked: Request, data: Any) -> Problem:
     return _factored(sample, measured, probe)
 
 
-def prepare_sample(sample: Sample) -> Problem:
+def prepare_sample(sample: Sample, centred: bool = True) -> Problem:
     """The same for a sample that is drawn already, such as one with other weights."""
-    return _factored(sample, *_measure(sample))
+    return _factored(sample, *_measure(sample, centred))
 
 
-def _measure(sample: Sample) -> tuple[Measured, Block]:
+def _measure(sample: Sample, centred: bool = True) -> tuple[Measured, Block]:
     probe = sample.head(_PROBE_ROWS)
-    centre = _rough_centre(sample, probe)
+    centre = _rough_centre(sample, probe) if centred else None
     if sample.effects:
         assert centre is not None
         return absorb(sample, centre), probe

@@ -19,7 +19,7 @@ TYPES = {
 }
 TYPES[np.dtype(bool)] = TYPES[np.dtype("u1")]
 _CACHED_CELLS = 2**16  # a slab of this many float64 stays in a core's cache
-_WIDE = 56  # past this many columns BLAS multiplies faster than the sweep does
+_WIDE = 400  # past this many columns BLAS multiplies faster than the sweep does
 
 Groups = Sequence[tuple[Coded, Floats]]
 
@@ -55,7 +55,7 @@ class Reader:
 
     def slabs(self) -> Iterator[tuple[slice, Floats]]:
         """The block as (m, rows) arrays that fit in cache. Each overwrites the one before."""
-        step = max(_CACHED_CELLS // max(self.width, 1) // 256, 2) * 256
+        step = max(_CACHED_CELLS // max(self.width, 1) // 256, 8 if self.width > _WIDE else 2) * 256
         space = np.empty(self.width * min(step, self.block.rows))
         for start in range(0, self.block.rows, step):
             count = min(step, self.block.rows - start)
@@ -117,7 +117,7 @@ class CompiledReader(Reader):
             self.centre[:] = block.centre
         self.effects = self._tables(block.effects)
         self.padded = -(-self.width // 4) * 4
-        space = np.zeros((self.padded + 1) * kernels.PITCH + 8)
+        space = np.zeros((self.padded + 4) * kernels.PITCH + 8)
         aligned = -space.ctypes.data % 64 // 8
         self.tile = space[aligned : aligned + len(space) - 8].reshape(-1, kernels.PITCH)
 
@@ -137,8 +137,8 @@ class CompiledReader(Reader):
             if not (fits and table.flags.c_contiguous and table.dtype == np.float64):
                 raise ValueError(f"A table of shape {table.shape} for {coded.size} levels.")
             codes, values = self._address(coded.codes, "i4"), self._address(coded.values)
-            rows.append((codes, values, table.ctypes.data, table.shape[1], coded.size))
-        return np.array(rows, np.intp).reshape(-1, 5)
+            rows.append((codes, values, table.ctypes.data, table.shape[1]))
+        return np.array(rows, np.intp).reshape(-1, 4)
 
     def sweep(
         self,
@@ -150,9 +150,6 @@ class CompiledReader(Reader):
         out: Floats | None = None,
     ) -> None:
         """One call of the kernel: over as many rows as `out` holds, or else over all."""
-        padded = np.zeros(0 if times is None else self.padded)
-        if times is not None:
-            padded[: self.width] = times
         self.digest += self.kernels.sweep(
             self.columns,
             self.centre,
@@ -160,7 +157,7 @@ class CompiledReader(Reader):
             start,
             self.block.rows if out is None else start + out.shape[1],
             self._address(scale),
-            padded,
+            np.empty(0) if times is None else np.array(times, np.float64).reshape(self.width),
             np.empty((0, 0)) if products is None else products,
             self._tables(groups),
             np.empty((0, 0)) if out is None else out,

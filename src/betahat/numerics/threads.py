@@ -33,11 +33,14 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
-def map_ordered(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_ordered(
+    work: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None
+) -> Iterator[R]:
     """`map` on threads. Results come in order, and only a few items are taken ahead of them.
 
     The pool lives for one call, since a global one hangs after `fork`. Inside `work`, a further
-    call runs on the same thread.
+    call runs on the same thread. `stop` is set when the caller leaves, as on Ctrl-C, so that long
+    work can end early.
     """
     count = 1 if isinstance(items, list | tuple | range) and len(items) < 2 else thread_count()
     if count == 1:
@@ -53,6 +56,8 @@ def map_ordered(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         while pending:
             yield pending.popleft().result()
     finally:
+        if stop is not None:
+            stop.set()
         pool.shutdown(cancel_futures=True)
 
 

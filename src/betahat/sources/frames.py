@@ -21,13 +21,20 @@ class PandasTable(MemoryTable):
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame.copy(deep=not _COPY_ON_WRITE and frame.size <= SMALL_CELLS)
-        self.keys = {str(key): key for key in frame.columns.tolist()}
-        self.names = [str(key) for key in frame.columns.tolist()]
+        self.names = list(map(str, frame.columns.tolist()))
         self.index = self.frame.index
         self.labels = dict(frame.attrs.get("variable_labels") or {})
 
     def read(self, names: Sequence[str], identifiers: Collection[str]) -> dict[str, Column]:
-        return {name: from_pandas(self.frame[self.keys[name]]) for name in names}
+        places = dict(zip(self.names, range(len(self.names))))
+        return {name: self._column(places[name]) for name in names}
+
+    def _column(self, place: int) -> Column:
+        # Making a Series of each column would be a fifth of a small fit, so take the array itself.
+        array = getattr(self.frame, "_get_column_array", lambda place: None)(place)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
+            return array
+        return from_pandas(self.frame.iloc[:, place])
 
 
 class ArrowTable(MemoryTable):

@@ -1,0 +1,30 @@
+__version__: str
+
+from . import lab as lab
+from . import theory as theory
+from .api.many import fit_many as fit_many
+from .api.ols import ols as ols
+from .api.quantile import quantile as quantile
+from .api.quantile import quantile_process as quantile_process
+from .api.table import table as table
+from .errors import BetahatError as BetahatError
+from .errors import BetahatWarning as BetahatWarning
+from .errors import CollinearityWarning as CollinearityWarning
+from .errors import ConvergenceError as ConvergenceError
+from .errors import DataError as DataError
+from .errors import FormulaError as FormulaError
+from .errors import IdentificationError as IdentificationError
+from .errors import OptionError as OptionError
+from .fits.base import Fit as Fit
+from .fits.many import ManyFits as ManyFits
+from .fits.ols import OlsFit as OlsFit
+from .fits.process import QuantileProcess as QuantileProcess
+from .fits.quantile import QuantileFit as QuantileFit
+from .fits.work import plot_coefficients as plot_coefficients
+from .report.tables.table import Table as Table
+from .sources.files import File as File
+from .variance import Bootstrap as Bootstrap
+from .variance import Cluster as Cluster
+from .variance import Conley as Conley
+from .variance import DriscollKraay as DriscollKraay
+from .variance import NeweyWest as NeweyWest
