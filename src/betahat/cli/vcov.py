@@ -35,7 +35,7 @@ def add_vcov_options(parser: argparse.ArgumentParser) -> None:
         "--cluster",
         metavar="COLUMN",
         action="append",
-        help="cluster by this column (CR1 unless --vcov says); repeat it, or write a,b, for two ways",
+        help="cluster by this column (CR1 by default); repeat it, or write a,b, for two ways",
     )
     add("--time", metavar="COLUMN", help="the times, for newey-west and driscoll-kraay")
     add("--panel", metavar="COLUMN", help="the units, for newey-west in a panel")

@@ -187,8 +187,8 @@ def _cluster_name(estimate: Estimate, option: Vcov, cluster: str | None) -> str 
     sample = estimate.problem.sample
     if sample.nobs != sample.rows:
         raise OptionError(
-            f"With freq={sample.encoder.freq!r}, wild_bootstrap needs cluster=: the copies of a row "
-            "cannot have signs of their own."
+            f"With freq={sample.encoder.freq!r}, wild_bootstrap needs cluster=: the copies of a "
+            "row cannot have signs of their own."
         )
     return None
 

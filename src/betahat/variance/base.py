@@ -29,6 +29,8 @@ class Covariance:
     wishart_dof: Callable[[Floats], float] | None = None
     # (k, k): the directions in which the data says nothing of the variance, if there are any.
     unknown: Floats | None = None
+    # The core before negative eigenvalues were removed, for the options that can have some.
+    unclipped: Floats | None = None
 
     def variances(self, gradients: Floats) -> Floats:
         """The variance for each of (q, k) gradients; NaN where the data cannot tell it."""
@@ -62,6 +64,10 @@ class Vcov(ABC):
     @abstractmethod
     def compute(self, estimate: Estimate) -> Covariance:
         """The covariance of an estimate whose sample has `needs`."""
+
+    def meat(self, estimate: Estimate) -> Floats:
+        """(k, k): the sum of the scores' products, with no correction for size or leverage."""
+        return self.compute(estimate).core
 
 
 def ratio(top: float, bottom: float) -> float:

@@ -21,9 +21,10 @@ from betahat.variance.base import (
     check_whole,
     fixed_seed,
 )
-from betahat.variance.cluster import cluster_count, few_clusters
+from betahat.variance.cluster import Cluster, cluster_count, few_clusters
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.resampling import Resamples
+from betahat.variance.robust import Robust
 from betahat.variance.sums import cluster_grams, in_rows, sums_cheaply
 
 MOST_REPS = 10**7
@@ -38,7 +39,7 @@ class Bootstrap(Vcov):
     Args:
         reps: The number of resamples.
         cluster: Draw whole clusters of this column, in place of single rows.
-        seed: Makes the draws repeatable. Without it, each fit has fresh ones.
+        seed: Makes the draws repeatable. Without it, a fresh seed is chosen and kept here.
     """
 
     reps: int = 999
@@ -48,6 +49,7 @@ class Bootstrap(Vcov):
     def __post_init__(self) -> None:
         check_whole("reps", self.reps, 2, MOST_REPS)
         check_seed(self.seed)
+        object.__setattr__(self, "seed", fixed_seed(self.seed))
         if self.cluster is not None:
             check_column("Bootstrap's `cluster`", self.cluster)
 
@@ -74,6 +76,9 @@ class Bootstrap(Vcov):
         count = sample.size(self.cluster)
         label = f"cluster bootstrap by {self.cluster} ({self.reps:,} draws, {count:,} clusters)"
         return count - 1, label, {self.cluster: count}
+
+    def meat(self, estimate: Estimate) -> Floats:
+        return (Robust("HC0") if self.cluster is None else Cluster(self.cluster)).meat(estimate)
 
     def compute(self, estimate: Estimate) -> Covariance:
         replicates.require_method(estimate, "Bootstrap", ("2sls", "liml", "fuller"))

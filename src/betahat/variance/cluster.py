@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,8 @@ from betahat.variance import corrected
 from betahat.variance.base import Covariance, Vcov, check_column, ratio, semidefinite
 from betahat.variance.grouping import intersection
 from betahat.variance.sums import Grouping, group_scores, lone_scores
+
+Summing = Callable[[Estimate, Sequence[Grouping]], list[Floats]]
 
 FEW_CLUSTERS = 40
 _KINDS = ("CR0", "CR1", "CR2", "CR3")
@@ -83,19 +85,23 @@ class Cluster(Vcov):
             found.core, dof, self._label(counts), tuple(notes), counts, found.wishart_dof
         )
 
-    def joint(self, estimates: Sequence[Estimate]) -> Covariance:
+    def meat(self, estimate: Estimate) -> Floats:
+        return Cluster(*self.names, kind="CR0").compute(estimate).core
+
+    def joint(self, estimates: Sequence[Estimate], summing: Summing = group_scores) -> Covariance:
         """CR0 or CR1 for the coefficients of several estimates on one sample, side by side.
 
-        The small-sample factor is the first one's.
+        The small-sample factor is the first one's. `summing` makes an estimate's sums by group.
         """
         first = estimates[0]
         counts = {name: cluster_count(first.problem.sample, name) for name in self.names}
-        core = _meat(estimates, counts)
+        core = _meat(estimates, counts, summing)
         core *= ratio(first.df_resid, first.df_resid)
         if self.kind == "CR1":
             core *= cr1_factor(first, self.names)
         fewest = min(counts, key=counts.__getitem__)
         notes = few_clusters(fewest, counts[fewest], len(counts) == 1)
+        unclipped = core if len(counts) > 1 else None
         if len(counts) > 1:
             cause = (
                 "That is common with several cluster columns when one has few clusters, or has "
@@ -103,7 +109,8 @@ class Cluster(Vcov):
             )
             core, repaired = semidefinite(core, cause)
             notes += repaired
-        return Covariance(core, counts[fewest] - 1, self._label(counts), notes, counts)
+        label = self._label(counts)
+        return Covariance(core, counts[fewest] - 1, label, notes, counts, unclipped=unclipped)
 
     def _label(self, counts: dict[str, int]) -> str:
         numbers = " and ".join(f"{count:,}" for count in counts.values())
@@ -131,11 +138,12 @@ def few_clusters(name: str, count: int, one_way: bool = True) -> tuple[str, ...]
     """The summary's note, if there are too few clusters for the usual errors."""
     if count >= FEW_CLUSTERS:
         return ()
+    advice = "Use" if one_way else "Compare with"
     webb = ", weights='webb'" * (count < 12)
     return (
         f"With only {count} clusters of {name}, too few for these errors, intervals tend to be "
-        f"too narrow. {'Use' if one_way else 'Compare with'} vcov=bh.Cluster({name!r}, kind='CR2'), "
-        f"or wild_bootstrap(..., cluster={name!r}{webb}).",
+        f"too narrow. {advice} vcov=bh.Cluster({name!r}, kind='CR2'), or "
+        f"wild_bootstrap(..., cluster={name!r}{webb}).",
     )
 
 
@@ -144,11 +152,11 @@ def cr1_factor(estimate: Estimate, names: Sequence[str]) -> float:
     sample, effects = estimate.problem.sample, estimate.problem.effects
     counted, count = len(estimate.coef), min(map(sample.size, names))
     if effects is not None:
-        counted += effects.absorber.rank_outside([(sample.codes(n), sample.size(n)) for n in names])
+        counted += effects.rank_outside(sample, names)
     return count / (count - 1) * ratio(estimate.nobs - 1, estimate.nobs - counted)
 
 
-def _meat(estimates: Sequence[Estimate], counts: dict[str, int]) -> Floats:
+def _meat(estimates: Sequence[Estimate], counts: dict[str, int], summing: Summing) -> Floats:
     """The sum over all intersections of the cluster columns, with alternating signs."""
     sample = estimates[0].problem.sample
     pieces: list[tuple[int, Grouping]] = []
@@ -176,7 +184,7 @@ def _meat(estimates: Sequence[Estimate], counts: dict[str, int]) -> Floats:
                 cores.append(sign * lone_scores(estimates[0], codes))
     if all_alone:
         cores.append(all_alone * lone_scores(estimates[0], None))
-    summed = [group_scores(estimate, [piece for _, piece in pieces]) for estimate in estimates]
+    summed = [summing(estimate, [piece for _, piece in pieces]) for estimate in estimates]
     for (sign, _), parts in zip(pieces, zip(*summed)):
         sums = parts[0] if len(parts) == 1 else np.hstack(parts)
         cores.append(sign * (sums.T @ sums))

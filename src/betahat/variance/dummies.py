@@ -25,6 +25,7 @@ Table = Any  # a dense array, or a sparse one where most cells are empty
 MOST_LEVELS = 4_000  # of the effects that are not eliminated: S^+ is their square
 # An effect that crosses the clusters is cheaper as plain columns, up to about this many.
 _FEW_LEVELS = 40
+_SMALL_TABLE = 2**16
 _NULL_PIVOT = 1e-11  # clear of the rounding in sums over millions of rows
 
 
@@ -49,7 +50,7 @@ def table(rows: Any, columns: Any, values: Floats, shape: tuple[int, int]) -> Ta
     rows, columns, values = np.broadcast_arrays(rows, columns, values)
     if not values.size:
         return np.zeros(shape)
-    if shape[0] * shape[1] <= max(6 * values.size, 2**16):
+    if shape[0] * shape[1] <= max(6 * values.size, _SMALL_TABLE):
         cells = rows.astype(np.int64) * shape[1] + columns
         return np.bincount(cells.ravel(), values.ravel(), shape[0] * shape[1]).reshape(shape)
     return sparse.csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)

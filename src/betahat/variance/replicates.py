@@ -1,4 +1,4 @@
-"""Estimating again on other rows, from their cross-products: the jackknife's and bootstrap's step."""
+"""Estimating again from the cross-products of other rows, for the jackknife and the bootstrap."""
 
 from __future__ import annotations
 

@@ -24,12 +24,18 @@ class Classical(Vcov):
         shape = np.eye(len(estimate.coef)) if estimate.classical is None else estimate.classical
         return Covariance(estimate.sigma2 * shape, estimate.df_resid, "classical (iid)")
 
+    def meat(self, estimate: Estimate) -> Floats:
+        return estimate.ss_resid / estimate.nobs * np.eye(len(estimate.coef))
+
 
 @dataclass(frozen=True)
 class Robust(Vcov):
     """White's sandwich, and the corrections of MacKinnon and White (1985)."""
 
     kind: str
+
+    def meat(self, estimate: Estimate) -> Floats:
+        return Robust("HC0").compute(estimate).core
 
     def compute(self, estimate: Estimate) -> Covariance:
         scores, dof = estimate.scores(), estimate.df_resid

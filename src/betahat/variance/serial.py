@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,62 @@ _MOST_LAG = 10**9
 _FEW_PERIODS = 20
 
 
+class _Serial(Vcov):
+    """What the two share: Bartlett's weights on scores that are placed in time."""
+
+    time: str
+    lag: int | None
+    step: Step
+
+    def __post_init__(self) -> None:
+        check_column(f"{type(self).__name__}'s `time`", self.time)
+        if self.lag is not None:
+            check_whole("lag", self.lag, 0, _MOST_LAG)
+        check_step(self.step)
+
+    @abstractmethod
+    def _series(self, estimate: Estimate) -> _Series:
+        """The scores, and where they lie in time."""
+
+    def _lag(self, series: _Series) -> int:
+        if series.periods < 2:
+            raise DataError(
+                f"Time column {self.time!r} has one period in the rows used, and {series.name} "
+                "needs at least two. Choose another column or step, or vcov='HC1'."
+            )
+        return default_lag(series.periods) if self.lag is None else int(self.lag)
+
+    def meat(self, estimate: Estimate) -> Floats:
+        series = self._series(estimate)
+        return bartlett_sum(series.scores, series.gaps, self._lag(series), series.order)
+
+    def compute(self, estimate: Estimate) -> Covariance:
+        series = self._series(estimate)
+        lag, count = self._lag(series), series.periods
+        core = bartlett_sum(series.scores, series.gaps, lag, series.order)
+        core *= count / (count - 1) * ratio(estimate.nobs - 1, estimate.df_resid)
+        notes = []
+        if len(series.gaps) < count and (count < _FEW_PERIODS or 2 * lag > count):
+            notes.append(
+                f"{series.name} errors rest on {count:,} periods with a lag of {lag:,}, and tend "
+                "to be too small unless the periods are many and the lag is a small share of them."
+            )
+        chosen = f"lag {lag:,}{' by default' * (self.lag is None)}"
+        label = f"{series.name} ({chosen}, {count:,} periods of {self.time})"
+        return Covariance(core, count - 1, label, tuple(notes), {self.time: count})
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Series:
+    name: str
+    periods: int  # how many distinct ones
+    scores: Floats  # (k, rows)
+    order: Positions | None  # of the rows by unit and time, unless that is their own
+    gaps: Periods  # from each row to the next, in that order
+
+
 @dataclass(frozen=True)
-class NeweyWest(Vcov):
+class NeweyWest(_Serial):
     """Errors robust to heteroskedasticity and autocorrelation: `NeweyWest(time="year", lag=4)`.
 
     Args:
@@ -39,7 +94,7 @@ class NeweyWest(Vcov):
     step: Step = None
 
     def __post_init__(self) -> None:
-        _check("NeweyWest", self.time, self.lag, self.step)
+        super().__post_init__()
         if self.panel is not None:
             check_column("NeweyWest's `panel`", self.panel)
 
@@ -47,7 +102,7 @@ class NeweyWest(Vcov):
     def needs(self) -> Needs:
         return Needs(() if self.panel is None else (self.panel,), (self.time,))
 
-    def compute(self, estimate: Estimate) -> Covariance:
+    def _series(self, estimate: Estimate) -> _Series:
         sample = estimate.problem.sample
         if sample.nobs != sample.rows:
             raise OptionError(
@@ -72,11 +127,11 @@ class NeweyWest(Vcov):
             ordered = unit if order is None else unit.take(order)
             np.putmask(gaps, ordered[1:] != ordered[:-1], _MOST_LAG + 1)
         name = "Newey-West" if self.panel is None else f"Newey-West within {self.panel}"
-        return _covariance(estimate, self, name, count, row_scores(estimate), gaps, order)
+        return _Series(name, count, row_scores(estimate), order, gaps)
 
 
 @dataclass(frozen=True)
-class DriscollKraay(Vcov):
+class DriscollKraay(_Serial):
     """Errors robust to correlation across all units and over time: `DriscollKraay(time="year")`.
 
     The scores of each period are summed, and Newey-West is applied to the sums, so it needs many
@@ -87,59 +142,20 @@ class DriscollKraay(Vcov):
     lag: int | None = None
     step: Step = None
 
-    def __post_init__(self) -> None:
-        _check("DriscollKraay", self.time, self.lag, self.step)
-
     @property
     def needs(self) -> Needs:
         return Needs(values=(self.time,))
 
-    def compute(self, estimate: Estimate) -> Covariance:
+    def _series(self, estimate: Estimate) -> _Series:
         found = factorise(estimate.problem.sample.periods(self.time, self.step))
         codes, levels = found.codes, found.levels.to_numpy()
         order = np.argsort(levels)
         (sums,) = group_scores(estimate, [Grouping(len(levels), codes=codes)])
         gaps: Periods = np.diff(levels[order])
         scores = np.ascontiguousarray(sums.T)
-        return _covariance(estimate, self, "Driscoll-Kraay", len(levels), scores, gaps, order)
+        return _Series("Driscoll-Kraay", len(levels), scores, order, gaps)
 
 
 def default_lag(periods: int) -> int:
     """Newey and West's (1994) rule for the Bartlett kernel."""
     return int(4 * (periods / 100) ** (2 / 9))
-
-
-def _check(name: str, time: str, lag: int | None, step: Step) -> None:
-    check_column(f"{name}'s `time`", time)
-    if lag is not None:
-        check_whole("lag", lag, 0, _MOST_LAG)
-    check_step(step)
-
-
-def _covariance(
-    estimate: Estimate,
-    option: NeweyWest | DriscollKraay,
-    name: str,
-    count: int,
-    scores: Floats,
-    gaps: Periods,
-    order: Positions | None,
-) -> Covariance:
-    if count < 2:
-        raise DataError(
-            f"Time column {option.time!r} has one period in the rows used, and {name} needs at "
-            "least two. Choose another column or step, or vcov='HC1'."
-        )
-    lag = default_lag(count) if option.lag is None else int(option.lag)
-    core = bartlett_sum(scores, gaps, lag, order)
-    core *= count / (count - 1) * ratio(estimate.nobs - 1, estimate.df_resid)
-    notes = []
-    panel = option.panel if isinstance(option, NeweyWest) else None
-    if panel is None and (count < _FEW_PERIODS or 2 * lag > count):
-        notes.append(
-            f"{name} errors rest on {count:,} periods with a lag of {lag:,}, and tend to be too "
-            "small unless the periods are many and the lag is a small share of them."
-        )
-    chosen = f"lag {lag:,}{' by default' * (option.lag is None)}"
-    label = f"{name} ({chosen}, {count:,} periods of {option.time})"
-    return Covariance(core, count - 1, label, tuple(notes), {option.time: count})

@@ -17,6 +17,8 @@ from betahat.variance.base import Covariance, Vcov, check_column, ratio, semidef
 from betahat.variance.neighbours import neighbour_sum
 from betahat.variance.sums import row_scores
 
+_REMEDY = "Try a shorter cutoff, or kernel='bartlett'."
+
 
 @dataclass(frozen=True)
 class Conley(Vcov):
@@ -52,7 +54,16 @@ class Conley(Vcov):
     def needs(self) -> Needs:
         return Needs(values=(self.lat, self.lon))
 
+    def meat(self, estimate: Estimate) -> Floats:
+        return semidefinite(self._products(estimate), _REMEDY)[0]
+
     def compute(self, estimate: Estimate) -> Covariance:
+        unclipped = self._products(estimate) * ratio(estimate.nobs - 1, estimate.df_resid)
+        core, notes = semidefinite(unclipped, _REMEDY)
+        label = f"Conley ({self.cutoff_km:g} km, {self.kernel} kernel)"
+        return Covariance(core, estimate.df_resid, label, notes, unclipped=unclipped)
+
+    def _products(self, estimate: Estimate) -> Floats:
         sample = estimate.problem.sample
         lat = _degrees(sample, self.lat, "Latitude", 90)
         lon = _degrees(sample, self.lon, "Longitude", 360)
@@ -65,10 +76,7 @@ class Conley(Vcov):
                 f"within cutoff_km={cutoff:g} of each other, which makes one cluster. Shorten the "
                 "cutoff, and check that the columns are in degrees."
             )
-        core *= ratio(estimate.nobs - 1, estimate.df_resid)
-        core, notes = semidefinite(core, "Try a shorter cutoff, or kernel='bartlett'.")
-        label = f"Conley ({cutoff:g} km, {self.kernel} kernel)"
-        return Covariance(core, estimate.df_resid, label, notes)
+        return core
 
 
 def _degrees(sample: Sample, name: str, what: str, most: int) -> Floats:
