@@ -28,6 +28,7 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 
+_TRIM = 2.0**-26
 _MOST_RANKS = 10**6  # frequency weights can ask the iid estimate for more residuals than this
 
 
@@ -65,24 +66,28 @@ def by_differences(estimates: Sequence[QuantileEstimate]) -> Floats:
     first = estimates[0]
     missing = {e.tau: beside(e.tau, e.nobs) for e in estimates if e.neighbours is None}
     solved = solve_at(first.table, sum(missing.values(), ())) if missing else {}
-    gaps, floors, spans = [], [], []
+    sample = first.problem.sample
+    gaps, limits, spans = [], [], []
     for estimate in estimates:
         low, high = estimate.neighbours or (solved[tau] for tau in missing[estimate.tau])
         gap = high.point.coef - low.point.coef
         gaps.append(first.residuals.coordinates.directions @ gap)
-        # Where the two fits meet, their gap is rounding. The floor has the units of the outcome.
-        size = (
-            2.0**-26 * np.linalg.norm(gap)
-            + 8 * (low.point.blur + high.point.blur) * len(gap) ** 0.5
-        )
-        floors.append(size / math.sqrt(first.problem.sample.weight_total))
+        root = math.sqrt(sample.weight_total)
+        typical = float(np.linalg.norm(gap)) / root
+        rounding = 8 * (low.point.blur + high.point.blur) * math.sqrt(len(gap)) / root
+        # quantreg takes 2^-26 from each gap to clear it of rounding. In small units that would
+        # be much of the gap, and the floor, which has the outcome's units, does the job alone.
+        trim = _TRIM * (typical * sample.weight_total / sample.nobs > 2**13 * _TRIM)
+        limits.append((trim, _TRIM * typical + rounding))
         spans.append(2 * bandwidth(estimate.tau, estimate.nobs))
     matrix = np.column_stack(gaps)
 
     def scales(block: Block) -> Iterator[Floats]:
-        for start in range(0, len(floors), 10):
+        weights = _weights(block)
+        for start in range(0, len(limits), 10):
             some = products.combine(block, matrix[:, start : start + 10])
-            for gap, floor in zip(some, floors[start:]):
+            for gap, (trim, floor) in zip(some, limits[start:]):
+                gap -= trim / weights
                 gap[gap <= floor] = np.inf
                 yield np.divide(1.0 if block.weights is None else block.weights, gap, out=gap)
 

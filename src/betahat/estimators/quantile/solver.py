@@ -13,14 +13,11 @@ from betahat.estimators.quantile.rows import WHOLE, Table, stack
 from betahat.numerics.threads import single_blas
 
 
-def solve(table: Table, taus: Sequence[float], whole: int = WHOLE) -> list[Solution]:
-    """The exact minimiser at each of `taus`, which are distinct and in rising order.
-
-    A table is solved whole unless it has more than `whole` rows, and several times a pilot's.
-    """
+def solve(table: Table, taus: Sequence[float]) -> list[Solution]:
+    """The exact minimiser at each of `taus`, which are distinct and in rising order."""
     # The error left by a pilot of m rows spans about n k / m rows, which should be m as well.
     size = int(4 * np.sqrt(table.count * (len(table.level) + 2)))
-    if table.count <= max(whole, 4 * size):
+    if table.count <= max(WHOLE, 4 * size):
         rows = stack(table.reduce(lambda rows: [rows]))
         with single_blas() if rows.x.width >= WIDE else nullcontext():
             return solve_rows(rows, table.level, taus)
