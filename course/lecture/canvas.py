@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -12,6 +13,9 @@ from betahat.report.colours import INK, MUTED
 from betahat.report.plots import style
 
 WIDTH = 8.0  # inches
+
+# No background, so that a figure takes the colour of the slide or the paper.
+matplotlib.rcParams.update({"figure.facecolor": "none", "axes.facecolor": "none"})
 
 
 def panels(columns: int = 1, height: float = 2.8, **shared: Any) -> list[Axes]:
@@ -41,7 +45,7 @@ def write(ax: Axes, at: Any, text: str, colour: str = INK, size: float = 13) -> 
 def dots(ax: Axes, x: Any, y: Any, jitter: float = 0.0) -> None:
     """The data, in grey; `jitter` spreads whole-number values of x apart."""
     shift = np.random.default_rng(0).uniform(-jitter, jitter, len(x))
-    ax.plot(x + shift, y, ".", color=MUTED, alpha=0.4, markersize=4, markeredgewidth=0)
+    ax.plot(x + shift, y, ".", color=MUTED, alpha=0.45, markersize=6, markeredgewidth=0)
 
 
 def straight(ax: Axes, coef: Any, ends: Any, **look: Any) -> None:

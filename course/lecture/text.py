@@ -36,19 +36,20 @@ def table(
         for label, values in zip(frame.index, frame.to_numpy())
     ]
     lines = ("| " + " | ".join(row if index else row[1:]) + " |" for row in rows)
-    # Pandoc would stretch a table with long source lines to the full width, in equal columns.
-    return Markdown("\n".join(lines) + '\n\n: {tbl-colwidths="false"}')
+    return Markdown("\n".join(lines))
 
 
 def lab_table(result: bh.lab.Result, *columns: str) -> Markdown:
     """Some columns of an experiment's table, with their headings in words."""
     frame = result.table[list(columns)].rename(columns=_LAB_HEADINGS)
+    corner = f"{result.reps:,} samples"
+    if "n" in frame.index.names:
+        frame = frame.unstack("n", sort=False).sort_index(axis=1, level="n", sort_remaining=False)
+        frame.columns = [f"{name}, $n = {n}$" if name == "Bias" else name for name, n in frame]
+        return table(frame, corner=corner)
     if frame.index.nlevels > 1:
-        frame.index = [
-            f"{case}, " + (part[0].lower() + part[1:] if isinstance(part, str) else f"$n = {part}$")
-            for case, part in frame.index
-        ]
-    return table(frame, corner=f"{result.reps:,} samples")
+        frame.index = [f"{case}, {part[0].lower()}{part[1:]}" for case, part in frame.index]
+    return table(frame, corner=f"{corner}, $n = {result.n}$")
 
 
 def _rounded(value: float, digits: int) -> str:

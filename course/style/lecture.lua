@@ -1,4 +1,4 @@
--- Two things that let one source read well as a page, a PDF and slides.
+-- What lets one source read well as a page, a PDF and slides.
 
 -- Slides reveal list items one at a time, but show everything else at once, so a conclusion
 -- would stand on the screen before its proof. Whatever follows a list waits its turn.
@@ -25,9 +25,28 @@ local function box_results(div)
   end
 end
 
-if quarto.doc.is_format("revealjs") then
-  return { { Pandoc = reveal_in_order } }
-elseif quarto.doc.is_format("typst") then
-  return { { Div = box_results } }
+-- Pandoc stretches a table with long source lines to the full width, in equal columns.
+local function natural_widths(tbl)
+  tbl.colspecs = tbl.colspecs:map(function(spec)
+    return { spec[1] }
+  end)
+  return tbl
 end
-return {}
+
+-- A browser would break a line inside a short formula, or between a formula and its full stop.
+local function bind_math(inlines)
+  for i, item in ipairs(inlines) do
+    if item.t == "Math" and item.mathtype == "InlineMath" then
+      local after = inlines[i + 1]
+      local stop = after and after.t == "Str" and inlines:remove(i + 1) or nil
+      inlines[i] = pandoc.Span({ item, stop }, { class = "unbroken" })
+    end
+  end
+  return inlines
+end
+
+if quarto.doc.is_format("typst") then
+  return { { Table = natural_widths, Div = box_results } }
+end
+local slides = quarto.doc.is_format("revealjs")
+return { { Table = natural_widths, Inlines = bind_math, Pandoc = slides and reveal_in_order or nil } }
