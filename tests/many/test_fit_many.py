@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import betahat as bh
 from betahat.absorb import Absorber
-from betahat.estimators.many import shared
+from betahat.estimators.many import scores, shared
 from betahat.sources.files.delimited import DelimitedReader
 
 FORMULAS = [
@@ -72,6 +72,22 @@ def test_a_late_missing_value_in_large_data_leaves_every_model():
     data["x"][0] += 1
     with pytest.raises(bh.DataError, match="changed"):
         _ = fits[0].resid
+
+
+@pytest.mark.parametrize("vcov", [bh.Cluster("g"), bh.Cluster("g", "h")])
+@pytest.mark.parametrize("cells", [2**25, 60_000])
+def test_large_models_sum_their_clusters_together(vcov, cells, monkeypatch):
+    monkeypatch.setattr(scores, "_MOST_CELLS", cells)
+    random, n = np.random.default_rng(0), 220_000
+    data = {name: random.normal(size=n) for name in "abcy"}
+    data |= {
+        "g": random.integers(0, 15_000, n),
+        "h": random.integers(0, 50, n),
+        "w": data["c"] ** 2,
+    }
+    formulas = ["y ~ a", "y ~ c + a", "b ~ c", "y ~ a | h", "y ~ b + a | h"]
+    for formula, fit in zip(formulas, bh.fit_many(formulas, data, vcov=vcov, weights="w")):
+        assert_allclose(fit.vcov, bh.ols(formula, data, vcov, "w").vcov, rtol=1e-8)
 
 
 def test_one_reading_and_one_absorption(panel, tmp_path, monkeypatch):
@@ -144,6 +160,6 @@ def test_errors_and_warnings_name_the_model_or_group(panel):
 
 
 def test_pickle(panel):
-    fits = pickle.loads(pickle.dumps(bh.fit_many(FORMULAS[:2], panel, by="region")))
+    fits = pickle.loads(pickle.dumps(bh.fit_many(["y ~ x", "y ~ x + z"], panel, by="region")))
     assert fits.test_equal("x").df[0] == 5
     assert "region=West" in repr(fits)

@@ -11,6 +11,7 @@ from betahat.design.formula import Formula
 from betahat.design.request import Needs, open_data, request
 from betahat.errors import BetahatError, OptionError, listing
 from betahat.estimators.many.groups import split_by
+from betahat.estimators.many.scores import covariances
 from betahat.estimators.many.shared import one_per_outcome, shared_problems
 from betahat.estimators.ols import least_squares
 from betahat.fits.base import Fit
@@ -63,16 +64,18 @@ def fit_many(
         group = tuple(zip(groups, values))
         with _blaming(f"In the group {group_name(group)}" if group else ""):
             found = [(at, p) for at, own in enumerate(samples) for p in shared_problems(part, own)]
-            for name, (rows, problem) in zip(names, found):
+            fits = _fits([problem for _, problem in found], option)
+            for name, (rows, _) in zip(names, found):
                 with _blaming(f"In model {name}" if name else ""):
-                    entries.append(Entry(name, bool(keys), group, rows, _fit(problem, option)))
+                    entries.append(Entry(name, bool(keys), group, rows, next(fits)))
     _warn_once(entries)
     return ManyFits(tuple(entries))
 
 
-def _fit(problem: Problem, option: Vcov) -> Fit:
-    estimate = least_squares(problem)
-    return OlsFit(estimate, option, option.compute(estimate))
+def _fits(problems: Sequence[Problem], option: Vcov) -> Iterator[Fit]:
+    estimates = [least_squares(problem) for problem in problems]
+    for estimate, covariance in zip(estimates, covariances(estimates, option)):
+        yield OlsFit(estimate, option, covariance)
 
 
 def _warn_once(entries: Sequence[Entry]) -> None:

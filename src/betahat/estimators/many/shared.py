@@ -30,6 +30,7 @@ class Part(Problem):
     """One model's columns of a problem that several share."""
 
     whole: Problem
+    index: Positions  # where each column is in `whole`
 
     def check_unchanged(self) -> None:
         self.whole.check_unchanged()
@@ -70,11 +71,14 @@ def shared_problems(opened: Opened, formulas: Sequence[Formula]) -> list[Problem
 
 def _common_sample(opened: Opened, formulas: Sequence[Formula], trusting: bool) -> Sample:
     """Singletons of any model's effects leave every model, or the columns would differ in rows."""
+    if len({tuple(map(str, formula.effects)) for formula in formulas}) == 1:
+        asked = replace(opened.request, formulas=tuple(formulas))
+        return draw(replace(opened, request=asked), trusting)
     effects = {effect.name: effect for formula in formulas for effect in formula.effects}
     every = replace(
         formulas[0], effects=tuple(effects.values()), exog=((),), endog=(), instruments=()
     )
-    asked = replace(opened.request, formulas=(every, *formulas) if effects else tuple(formulas))
+    asked = replace(opened.request, formulas=(every, *formulas))
     return draw(replace(opened, request=asked), trusting)
 
 
@@ -113,6 +117,8 @@ def _terms(formula: Formula) -> set[tuple[str, ...]]:
 
 def _designed(sample: Sample, formulas: Sequence[Formula]) -> Sample:
     """The same rows, with the columns of these formulas only."""
+    if [model.formula for model in sample.design.models] == list(formulas):
+        return sample
     design, source = build_design(formulas, sample.design.scope, sample.source)
     return replace(sample, source=source, encoder=replace(sample.encoder, design=design))
 
@@ -144,4 +150,4 @@ def _part(whole: Problem, model: Model) -> Problem:
             solved, tables=tables, error=solved.error[index], floor=solved.floor[index]
         )
         effects = replace(effects, solution=solution, gross=effects.gross[index])
-    return Part(sample, netting, factor, effects, whole.fingerprint, whole)
+    return Part(sample, netting, factor, effects, whole.fingerprint, whole, index)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from betahat.sources.files.missing import blank_codes
 from betahat.sources.files.options import File
 
 BATCH_ROWS = 1 << 20
+_BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole column at once
 
 
 class _ColumnarReader(Reader):
@@ -42,13 +44,38 @@ class ParquetReader(_ColumnarReader):
     def __init__(self, file: File) -> None:
         super().__init__(file)
         with self.stored.guard(), self._source() as source:
-            self._describe(self._parquet(source).schema_arrow)
+            parquet = self._parquet(source)
+            self._describe(parquet.schema_arrow)
+        self.footer = parquet.metadata  # may be set to None, to be read again when it is needed
 
-    def _parquet(self, source: Any) -> Any:
+    def _parquet(self, source: Any, **options: Any) -> Any:
         import pyarrow.parquet as pq
 
         # Buffering ahead would hold the whole file in memory.
-        return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+        return pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True, **options)
+
+    def type_of(self, name: str) -> pa.DataType:
+        """A column's type."""
+        return self.schema.types[self._position(name)]
+
+    @contextmanager
+    def row_groups(
+        self, groups: Sequence[int], rows: int
+    ) -> Iterator[Callable[[str], Iterator[pa.Table]]]:
+        """A function that reads one column of these row groups, up to `rows` at a time.
+
+        It decodes on the calling thread, and its failures are for `stored.guard` to word.
+        """
+
+        def column(name: str) -> Iterator[pa.Table]:
+            for batch in parquet.iter_batches(rows, groups, [name], use_threads=False):
+                yield self._chosen(batch, [name])
+
+        with ExitStack() as stack:
+            with self.stored.guard():
+                source = stack.enter_context(self._source())
+                parquet = self._parquet(source, metadata=self.footer, buffer_size=_BUFFER_BYTES)
+            yield column
 
     def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
         for name in columns:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import io
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import chardet
 import numpy as np
+import pyarrow as pa
 
 from betahat.errors import DataError
 from betahat.sources.files.base import Stored
@@ -25,7 +27,7 @@ _ENCODING_BYTES = 1 << 22
 class Stretch:
     """Some whole lines. Only the last stretch of a file may lack its final line end."""
 
-    data: bytes
+    data: bytearray
     index: int
     last: bool
 
@@ -45,7 +47,7 @@ def encoding_of(stored: Stored) -> str:
     return found["encoding"]
 
 
-def count(data: bytes, byte: bytes) -> int:
+def count(data: bytearray | memoryview, byte: bytes) -> int:
     """`data.count(byte)`, several times quicker and without holding the interpreter's lock."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
 
@@ -53,22 +55,18 @@ def count(data: bytes, byte: bytes) -> int:
 def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
     """The file from its first line to its last, with the lines of `skip=` left empty."""
     with stored.guard(), stored.open() as stream:
-        read = stream.read
         if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
-            text = io.TextIOWrapper(stream, encoding, newline="")
-
-            def read(size: int) -> bytes:
-                return text.read(size).encode()
-
+            stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         try:
             line = 1
-            for index, (data, last) in enumerate(_cut(read, stored.file.name)):
+            for index, (data, last) in enumerate(_cut(stream, stored.file.name)):
                 if index == 0:
                     data = data.removeprefix(codecs.BOM_UTF8)
                 if line <= max(stored.file.skip, default=0):
                     lines = data.splitlines(keepends=True)
                     skipped = {number - line for number in stored.file.skip}
-                    data = b"".join(b"\r\n" if at in skipped else x for at, x in enumerate(lines))
+                    kept = (b"\r\n" if at in skipped else x for at, x in enumerate(lines))
+                    data = bytearray().join(kept)
                     line += len(lines)
                 yield Stretch(data, index, last)
         except UnicodeError:
@@ -84,28 +82,37 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
     )
 
 
-def _cut(read: Callable[[int], bytes], name: str) -> Iterator[tuple[bytes, bool]]:
-    rest, block = b"", read(STRETCH_BYTES)
-    ahead = read(STRETCH_BYTES)
-    # The last two blocks go together, so that a file's closing rows are all in one stretch.
-    while beyond := read(STRETCH_BYTES):
-        end = _last_row_end(block, quoted=bool(rest.count(b'"') % 2))
-        if end:
-            yield b"".join((rest, memoryview(block)[:end])), False
-            rest = b""
-        rest += block[end:]
+def _cut(stream: Any, name: str) -> Iterator[tuple[bytearray, bool]]:
+    """Stretches, and whether each is the last. They are read into place and never copied."""
+    held: deque[bytearray] = deque()
+    rest = bytearray()
+    while True:
+        block = bytearray(len(rest) + STRETCH_BYTES)
+        block[: len(rest)] = rest
+        with memoryview(block) as view:
+            size = stream.readinto(view[len(rest) :])
+        if not size:
+            break
+        del block[len(rest) + size :]
+        end = _last_row_end(block)
+        rest = block[end:]
+        del block[end:]
         if len(rest) > LONGEST_LINE:
             raise DataError(f"{name} has a line of over {LONGEST_LINE >> 20} MB: it is no table.")
-        block, ahead = ahead, beyond
-    yield b"".join((rest, block, ahead)), True
+        if end:
+            held.append(block)
+        if len(held) > 2:
+            yield held.popleft(), False
+    # The last two go together, so that a file's closing rows are all in one stretch.
+    yield bytearray().join([*held, rest]), True
 
 
-def _last_row_end(block: bytes, quoted: bool) -> int:
+def _last_row_end(block: bytearray) -> int:
     """The position after the last line end that is outside quotes, or 0 if there is no line end."""
     end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-    if not end or not (quoted or b'"' in block):
+    if not end or b'"' not in block:
         return end
-    inside = (quoted + count(block, b'"') - block.count(b'"', end)) % 2
+    inside = (count(block, b'"') - block.count(b'"', end)) % 2
     at = end
     while inside and at and end - at < 1 << 18:
         before = block.rfind(block[end - 1 : end], 0, at - 1) + 1
