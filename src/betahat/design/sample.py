@@ -12,21 +12,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from betahat.absorb import find_singletons
 from betahat.design.design import Design, build_design, check_finite
 from betahat.design.expressions import Node, column
 from betahat.design.formula import Absorbed
 from betahat.design.groups import Group, identify
 from betahat.design.request import Needs, Opened, identifier_variables
+from betahat.design.sifting import Weighed, labelled, without_singletons
 from betahat.design.survey import SampleCounts, Survey, weight_values
 from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Floats
-from betahat.numerics.block import Block
+from betahat.numerics.block import Block, Coded
 from betahat.numerics.periods import Periods, Step, periods
-from betahat.sources.base import Rows, S, Source, total
+from betahat.sources.base import Lazy, Rows, S, Source, total
 from betahat.sources.columns import Column
 
 COMPILED_CELLS = 2**20  # past this many numbers, loading numba is repaid
+_QUANTILES = 9
 _COMPUTED_CELLS = 2**20  # the most numbers that one block's transforms make
 
 
@@ -40,13 +41,22 @@ class Encoder:
     keys: Mapping[str, str]  # an identifier's name -> where the source keeps its codes
     compiled: bool
 
-    def block(self, rows: Rows) -> Block:
-        """The rows as one block, not centred."""
+    def weights_of(self, rows: Rows) -> tuple[Floats | None, Floats | None]:
+        """The rows' analytic times frequency weights, and their frequency weights."""
         weights = None if self.weights is None else weight_values(self.weights, rows)
         freq = None if self.freq is None else weight_values(self.freq, rows)
         if freq is not None:
             weights = freq if weights is None else weights * freq
-        ids = {name: rows.codes[key] for name, key in self.keys.items()}
+        return weights, freq
+
+    def block(self, rows: Rows) -> Block:
+        """The rows as one block, not centred."""
+        weights, freq = self.weights_of(rows)
+        codes, keys = rows.codes, self.keys
+        if isinstance(codes, Lazy):  # a stream reads an identifier only in a pass that uses it
+            ids: Mapping[str, Codes] = Lazy(keys, lambda name: codes[keys[name]])
+        else:
+            ids = {name: codes[key] for name, key in keys.items()}
         pieces = self.design.encode(rows)
         return Block(pieces, rows.count, self.compiled, rows.start, weights, freq, ids)
 
@@ -57,7 +67,8 @@ class Encoder:
 
 def pieces_of(rows: Rows, design: Design) -> Iterator[Rows]:
     """`rows` in pieces that are short enough for the design's computed columns to stay small."""
-    step = max(_COMPUTED_CELLS // max(design.computed_width, 1), 4096)
+    copied = 0 if rows.chosen is None else len(rows.columns)
+    step = max(_COMPUTED_CELLS // max(design.computed_width + copied, 1), 4096)
     if rows.count <= step:
         return iter([rows])
     return (rows.part(slice(start, start + step)) for start in range(0, rows.count, step))
@@ -94,8 +105,11 @@ class Sample:
         return self.counts.used
 
     def head(self, count: int) -> Block:
-        """Some early rows."""
-        return self.encoder.block(self.source.head(count))
+        """Some early rows. From a cluster, which keeps its rows, each column's quantiles."""
+        encoder = self.encoder
+        if not self.source.remote:
+            return encoder.block(self.source.head(count))
+        return self.source.probe(count, lambda rows: _quantiles(encoder.block(rows)))
 
     def fold(self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
         """Summarise runs of blocks and add the summaries; see `Source.fold`."""
@@ -186,28 +200,31 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
     missing value, are not searched for one: the first cross-products will show it.
     """
     asked, scope, source = opened.request, opened.scope, opened.source
-    read = source.count
     names = scope.inputs(opened.variables())
-    trusted = _trusted(opened) if trusting and not source.private else set()
+    # A cluster's workers read whole partitions, so there the search costs no more reading.
+    large = not source.remote if source.streamed else not source.private
+    trusted = _trusted(opened) if trusting and large else set()
     searched = [name for name in names if name not in trusted]
     reasons: Counter[str] = Counter()
     absent: Counter[str] = Counter()
-    if searched:
+    if searched or source.remote:
         survey = Survey(searched, _numeric(source, searched), asked.weights, asked.freq)
-        source, (reasons, absent) = source.where(survey)
+        source, ((reasons, absent), totals) = source.where(
+            Weighed(survey, asked.weights, asked.freq),
+            labelled(opened) if source.streamed else None,
+        )
+    else:
+        totals = np.array([source.count, source.count, 0.0])
+    read = opened.source.count
     groups: dict[str, Group] = {}
     effects = asked.formulas[0].effects
-    if effects and source.count:
+    if effects and (complete := source.count):
         for effect in effects:
             groups[effect.name], source = identify(effect.variables, scope, source)
-        keys, freq = [group.key for group in groups.values()], asked.freq
-        keep = find_singletons(
-            [source.codes(key) for key in keys],
-            [len(source.levels[key]) for key in keys],
-            None if freq is None else source.collect(functools.partial(weight_values, freq)),
-        )
-        if keep is not None:
-            reasons["singleton"], source = source.count - np.count_nonzero(keep), source.keep(keep)
+        keys = [group.key for group in groups.values()]
+        source, left = without_singletons(source, keys, asked.weights, asked.freq)
+        if left is not None:
+            reasons["singleton"], totals = complete - source.count, left
     dropped = {reason: int(count) for reason, count in reasons.items() if count}
     counts = SampleCounts(read, source.count, dropped, {k: int(n) for k, n in absent.items()})
     if not source.count:
@@ -221,14 +238,22 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
     compiled = not source.private or source.count * len(design.names) > COMPILED_CELLS
     keys_by_name = {name: group.key for name, group in groups.items()}
     encoder = Encoder(design, asked.weights, asked.freq, keys_by_name, compiled)
-    totals = np.array([source.count, source.count, 0.0])
-    if asked.weight_columns:
-        totals = source.reduce(functools.partial(_weight_totals, asked.weights, asked.freq))
     nobs, weight_total, log_weights = int(totals[0]), float(totals[1]), float(totals[2])
     return Sample(
         source, encoder, groups, counts, nobs, weight_total, log_weights,
         opened.labels, opened.names, bool(trusted),
     )  # fmt: skip
+
+
+def _quantiles(block: Block) -> Block:
+    ranks = (np.arange(_QUANTILES) * 2 + 1) * block.rows // (2 * _QUANTILES)
+    pieces = [
+        Coded(np.sort(piece.codes)[ranks], piece.size)
+        if isinstance(piece, Coded)
+        else np.sort(piece)[ranks]
+        for piece in block.pieces
+    ]
+    return Block(tuple(pieces), _QUANTILES, block.compiled)
 
 
 def _numeric(source: Source, names: Iterable[str]) -> frozenset[str]:
@@ -244,27 +269,19 @@ def _trusted(opened: Opened) -> set[str]:
     bare = {node.name for node in roots if node.kind == "column"}
     # A comparison, a factor or an effect would stumble over a NaN before the products saw it.
     bare -= {n for v in variables if v not in roots or v.kind != "column" for n in v.columns}
-    trusted = set()
+    source, trusted = opened.source, set()
+    if bare.intersection(source.holed):
+        return trusted
     for name in opened.scope.inputs(variables):
         cells = head[name]
-        if cells.dtype.kind == "f" and name in bare:
+        # In a stream, integers may have a gap later on, which then comes as NaN.
+        if cells.dtype.kind in ("fiub" if source.streamed else "f") and name in bare:
             if not np.isfinite(opened.scope.native(column(name), head)).all():
                 return set()
             trusted.add(name)
-        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub":
+        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub" and not source.streamed:
             trusted.add(name)
     return trusted - set(opened.request.weight_columns)
-
-
-def _weight_totals(weights: str | None, freq: str | None, rows: Rows) -> Floats:
-    counts = None if freq is None else weight_values(freq, rows)
-    nobs = rows.count if counts is None else counts.sum()
-    if weights is None:
-        return np.array([nobs, nobs, 0.0])
-    values = weight_values(weights, rows)
-    if counts is None:
-        return np.array([nobs, values.sum(), np.log(values).sum()])
-    return np.array([nobs, counts @ values, counts @ np.log(values)])
 
 
 def _nothing_left(counts: SampleCounts, effects: Sequence[Absorbed], weights: list[str]) -> str:

@@ -14,16 +14,14 @@ import numpy as np
 
 from betahat.design import functions
 from betahat.design.expressions import Node, column
+from betahat.design.ranks import Observe, quantiles
 from betahat.design.values import Scope, Transform
 from betahat.errors import DataError, FormulaError
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, Mask
 from betahat.sources.base import Rows, Source
 
 MOST_DEGREE = 50
 MOST_SPLINE_COLUMNS = 500
-
-# A block's values of the argument, zero where it is absent, and how often each counts.
-Observe = Callable[[Rows], tuple[Floats, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +175,8 @@ def _spline(node: Node, options: dict[str, Any], observe: Observe, source: Sourc
     for name, most in (("df", MOST_SPLINE_COLUMNS), ("degree", MOST_DEGREE)):
         if options.get(name) is not None and options[name] not in range(most + 1):
             raise FormulaError(f"In {node.text!r}, {name} must be a whole number up to {most}.")
+    if source.streamed:
+        return _streamed_spline(node, options, observe, source)
 
     def present(rows: Rows) -> list[Floats]:
         values, counts = observe(rows)
@@ -191,3 +191,59 @@ def _spline(node: Node, options: dict[str, Any], observe: Observe, source: Sourc
             options, values = {**options, "df": None, "knots": knots[1:-1].tolist()}, knots[[0, -1]]
     spline = Spline(node, options, {})
     return replace(spline, fields=tuple(map(str, spline.basis(values))))
+
+
+def _streamed_spline(
+    node: Node, options: dict[str, Any], observe: Observe, source: Source
+) -> Spline:
+    """The same spline, from the few facts about the values that formulaic takes from them."""
+    limits = [options.get("lower_bound"), options.get("upper_bound")]
+    if options.get("extrapolation") == "extend" and node.name == "bs":
+        limits = [None, None]
+    low = limits[0] if isinstance(limits[0], int | float) else -np.inf
+    high = limits[1] if isinstance(limits[1], int | float) else np.inf
+
+    def within(rows: Rows) -> tuple[Floats, Floats]:
+        values, counts = observe(rows)
+        return values, counts * ((low <= values) & (values <= high))
+
+    def extent(rows: Rows) -> tuple[float, _Ends]:
+        values, counts = observe(rows)
+        return within(rows)[1].sum(), _Ends(values[counts > 0])
+
+    count, ends = source.reduce(extent)
+    values = ends.values
+    if options.get("df") and options.get("knots") is None and count:
+        inner = options["df"] - options.get("degree", 3) - bool(options.get("include_intercept"))
+        if node.name != "bs":  # these take quantiles of the distinct values
+
+            def present(rows: Rows) -> tuple[Mask, int]:
+                return observe(rows)[1] > 0, 0
+
+            coded, _ = source.where(present, {node.text: lambda rows: observe(rows)[0]})
+            values = coded.levels[node.text].to_numpy(np.float64)
+        elif inner >= 0:
+            knots = (
+                quantiles(source, within, count, np.linspace(0, 1, inner + 2)[1:-1])
+                if inner
+                else np.empty(0)
+            )
+            options = {**options, "df": None, "knots": knots.tolist()}
+    spline = Spline(node, options, {})
+    spline.basis(values)
+    if isinstance(options.get("constraints"), str):  # "center": on the basis' mean over all rows
+        clipped = {"extrapolation": "clip"} if options.get("extrapolation") == "clip" else {}
+        free = Spline(node, clipped, {**spline.state, "constraints": None})
+        rows, sums = _sums(source, observe, lambda x: np.array([*free.basis(x).values()]))
+        spline.state["constraints"] = (sums / rows).T
+    return replace(spline, fields=tuple(map(str, spline.basis(ends.values))))
+
+
+class _Ends:
+    """The least and the greatest of some values, if there are any. These add."""
+
+    def __init__(self, values: Floats) -> None:
+        self.values = np.array([values.min(), values.max()]) if len(values) else values
+
+    def __add__(self, other: _Ends) -> _Ends:
+        return _Ends(np.concatenate([self.values, other.values]))

@@ -33,7 +33,7 @@ def fitted_effects(estimate: Estimate) -> EffectValues:
         raise OptionError("This fit has no absorbed effects. Put them after a |: 'y ~ x | firm'.")
     constant = float(problem.centre @ estimate.residual)
     effects = problem.effects
-    return effect_values(effects.absorber, effects.solution, estimate.residual, constant)
+    return effect_values(effects.by_level, effects.solution, estimate.residual, constant)
 
 
 @dataclass(frozen=True, eq=False)

@@ -127,14 +127,14 @@ class Estimate:
     def leverage_of(self) -> Callable[[Block], Floats]:
         """The function that gives a block's leverages: of one copy of each row, effects included."""
         directions, effects = self.directions, self.problem.effects
-        absorbed = None if effects is None else effects.absorber.leverage()
+        absorbed = None if effects is None else effects.leverage_of()
 
         def leverage(block: Block) -> Floats:
             own = products.squared_norms(block, directions)
             if block.weights is not None:
                 own *= block.weights
             if absorbed is not None:
-                own += absorbed[block.span]
+                own += absorbed(block)
             return np.minimum(own if block.freq is None else own / block.freq, 1.0)
 
         return leverage

@@ -11,6 +11,7 @@ from betahat.design.design import Model
 from betahat.design.request import Needs, Opened, Request, open_data
 from betahat.design.sample import Sample, draw
 from betahat.errors import DataError, listing
+from betahat.moments import one_effect
 from betahat.moments.absorbing import Effects, Measured, absorb
 from betahat.moments.columns import Columns, Netting
 from betahat.numerics import products
@@ -43,7 +44,7 @@ class Problem(Columns):
     @property
     def absorbed(self) -> int:
         """The number of parameters in the absorbed effects."""
-        return 0 if self.effects is None else self.effects.absorber.rank
+        return 0 if self.effects is None else self.effects.by_level.rank
 
     @property
     def centre(self) -> Floats:
@@ -99,9 +100,10 @@ def _measure(sample: Sample, centred: bool = True) -> tuple[Measured, Block]:
     centre = _rough_centre(sample, probe) if centred else None
     if sample.effects:
         assert centre is not None
-        return absorb(sample, centre), probe
+        by_level = one_effect.suits(sample)
+        return (one_effect.absorb_by_level if by_level else absorb)(sample, centre), probe
     netting = Netting(centre)
-    gram, fingerprint = Columns(sample, netting).gram(watch=True)
+    gram, fingerprint = Columns(sample, netting).gram(watch=not sample.source.private)
     return Measured(netting, gram, gram.diagonal(), fingerprint), probe
 
 

@@ -3,18 +3,62 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from betahat.errors import DataError, FormulaError, suggestion
 from betahat.numerics.arrays import Codes, Mask, Positions
 from betahat.sources.columns import Column, Kind
 
 S = TypeVar("S")
+
+
+class Lazy(Mapping[str, S]):
+    """Values by name, each made when it is first asked for."""
+
+    def __init__(self, names: Collection[str], make: Callable[[str], S]) -> None:
+        self.names, self.make = names, make
+        self.made: dict[str, S] = {}
+
+    def __getitem__(self, name: str) -> S:
+        if name not in self.made:
+            if name not in self.names:
+                raise KeyError(name)
+            self.made[name] = self.make(name)
+        return self.made[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+class Batch(Lazy[Column]):
+    """Consecutive rows of a stream. A column is read only if a pass asks for it."""
+
+    def __init__(
+        self,
+        names: Collection[str],
+        make: Callable[[str], Column],
+        index: pd.Index,
+        part: int,
+        first: int,
+        origin: str,
+        offset: int,
+    ) -> None:
+        super().__init__(names, make)
+        self.index = index  # the caller's labels of the rows
+        self.part, self.first = part, first  # the stream's part, and where the rows begin in it
+        self.origin, self.offset = origin, offset  # what holds the rows, and where they begin in it
 
 
 @dataclass(slots=True, eq=False)
@@ -49,16 +93,35 @@ class Rows:
     def part(self, rows: slice) -> Rows:
         """Some consecutive rows of these."""
         first, last, _ = rows.indices(self.count)
-        codes = {name: codes[rows] for name, codes in self.codes.items()}
+        codes = _some_codes(self.codes, rows)
         if self.chosen is not None:
             return Rows(self.columns, self.span, self.chosen[rows], self.start + first, codes)
         span = slice(self.span.start + first, self.span.start + last)
         return Rows(self.columns, span, None, self.start + first, codes)
 
+    def marked(self, mask: Mask) -> Rows:
+        """The marked ones of these rows."""
+        kept = np.flatnonzero(mask)
+        chosen = kept if self.chosen is None else self.chosen[kept]
+        return Rows(self.columns, self.span, chosen, self.start, _some_codes(self.codes, kept))
+
     def place(self, row: int) -> str:
         """Where one of these rows is in the data, for a message."""
         position = self.span.start + (row if self.chosen is None else self.chosen[row])
+        if isinstance(self.columns, Batch):
+            return (
+                f"row {self.columns.offset + position} of {self.columns.origin} (counting from 0)"
+            )
         return f"row {position} (counting from 0)"
+
+
+def _some_codes(codes: Mapping[str, Codes], rows: slice | Positions) -> Mapping[str, Codes]:
+    if isinstance(codes, Lazy):
+        return Lazy(codes, lambda name: codes[name][rows])
+    return {name: own[rows] for name, own in codes.items()}
+
+
+Labels = Callable[[Rows], Column]  # one label a row, of which none is missing
 
 
 class Source(ABC):
@@ -69,7 +132,18 @@ class Source(ABC):
 
     kinds: Mapping[str, Kind]
     levels: Mapping[str, pd.Index]  # by identifier
-    private: bool  # whether the data is safe from later changes by the caller
+    private: bool  # whether later changes by the caller are ruled out, or noticed by the source
+    streamed: ClassVar[bool] = False  # whether every pass reads the data anew
+
+    @property
+    def remote(self) -> bool:
+        """Whether the rows are with a cluster's workers, where they should stay."""
+        return False
+
+    @property
+    def holed(self) -> Collection[str]:
+        """The columns that are known, without reading them, to have a missing value."""
+        return ()
 
     @property
     @abstractmethod
@@ -83,7 +157,14 @@ class Source(ABC):
 
     @abstractmethod
     def head(self, count: int) -> Rows:
-        """Up to `count` early rows, and at least one if there is one."""
+        """Up to `count` early rows, and at least one if there is one.
+
+        If they are `remote`, only their types and codes are real. See `probe`.
+        """
+
+    def probe(self, count: int, summarise: Callable[[Rows], S]) -> S:
+        """Summarise up to `count` early rows, wherever they are."""
+        return summarise(self.head(count))
 
     @abstractmethod
     def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
@@ -93,20 +174,36 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def where(self, choose: Callable[[Rows], tuple[Mask | None, S]]) -> tuple[Source, S]:
-        """Keep the rows that `choose` marks (None keeps all), and add up what else it returns."""
+    def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
+        """Each block's labels and its result, in order, with only a few blocks taken ahead."""
+
+    @abstractmethod
+    def where(
+        self,
+        choose: Callable[[Rows], tuple[Mask | None, S]],
+        wanted: Mapping[str, Labels] | None = None,
+    ) -> tuple[Source, S]:
+        """Keep the rows that `choose` marks (None keeps all), and add up what else it returns.
+
+        `wanted` are identifiers that will be asked for next. A stream codes them in the same pass.
+        It also chooses anew in every later pass: with `choose.again(summary)`, if there is that.
+        """
 
     @abstractmethod
     def keep(self, rows: Mask) -> Source:
         """Keep the marked ones of the rows in use."""
 
     @abstractmethod
-    def identify(self, name: str, values: Callable[[Rows], Column]) -> Source:
+    def identify(self, name: str, values: Labels) -> Source:
         """Give every block `codes[name]`, for values of which none is missing."""
 
     @abstractmethod
     def codes(self, name: str) -> Codes:
         """An identifier's codes for all the rows in use."""
+
+    def tally(self, name: str) -> NDArray[np.int64]:
+        """The number of rows in each of an identifier's levels."""
+        return np.bincount(self.codes(name), minlength=len(self.levels[name]))
 
     @abstractmethod
     def whole(self, purpose: str) -> Rows:
@@ -146,6 +243,17 @@ class Table(ABC):
     @abstractmethod
     def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         """A source of these columns. `identifiers` are used only to tell rows' groups apart."""
+
+    def check_names(self, names: Sequence[str]) -> None:
+        """Refuse a name that no column has, or that two have."""
+        known = set(self.names)
+        for name in names:
+            if name not in known:
+                raise FormulaError(f"No column is named {name!r}. {suggestion(name, self.names)}")
+        if len(known) < len(self.names):
+            for name in names:
+                if self.names.count(name) > 1:
+                    raise DataError(f"Two columns are named {name!r}. Rename or drop one of them.")
 
 
 def add(first: Any, second: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,15 +13,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from betahat.errors import DataError, FormulaError, listing, suggestion
+from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Mask
 from betahat.numerics.threads import map_ordered, single_blas
-from betahat.sources.base import Rows, S, Source, Table, total
+from betahat.sources.base import Labels, Rows, S, Source, Table, total
 from betahat.sources.columns import Column, Kind, kind_of, private_copy
 from betahat.sources.identifiers import Identifier, factorise
 
 BLOCK_ROWS = 2**17
 SMALL_CELLS = 2**20  # data up to this size is copied, so that a fit can always answer
+
+
+def block_rows(width: int) -> int:
+    """The rows in a block of `width` columns that have to be read into memory."""
+    return min(BLOCK_ROWS, max(2**22 // max(width, 1) // 256, 16) * 256)
+
+
+def _even_step(length: int, width: int) -> int:
+    """The rows in a block that is read in place: an even number of equal blocks, and not many."""
+    step = min(max(-(-length // 8), BLOCK_ROWS), 4 * BLOCK_ROWS, max(2**23 // max(width, 1), 4096))
+    if length <= step:
+        return step
+    step = -(-length // (-(-length // (2 * step)) * 2))
+    return step if step < 256 else -(-step // 256) * 256
 
 
 class MemoryTable(Table):
@@ -38,14 +52,7 @@ class MemoryTable(Table):
         self, names: Sequence[str], identifiers: Collection[str], count: int | None = None
     ) -> dict[str, Column]:
         """`read`, with the names and the lengths checked."""
-        known = set(self.names)
-        for name in names:
-            if name not in known:
-                raise FormulaError(f"No column is named {name!r}. {suggestion(name, self.names)}")
-        if len(known) < len(self.names):
-            for name in names:
-                if self.names.count(name) > 1:
-                    raise DataError(f"Two columns are named {name!r}. Rename or drop one of them.")
+        self.check_names(names)
         columns = self.read(names, identifiers)
         for name, column in columns.items():
             count = len(column) if count is None else count
@@ -64,7 +71,7 @@ class MemoryTable(Table):
             columns = {name: private_copy(column) for name, column in columns.items()}
         kinds = {name: kind_of(column) for name, column in columns.items()}
         width = sum(column.size for column in columns.values()) // max(length, 1)
-        step = min(BLOCK_ROWS, max(2**22 // max(width, 1) // 256, 16) * 256)
+        step = _even_step(length, width)
         return MemorySource(self, columns, kinds, length, step, small or self.owned, self.index)
 
 
@@ -129,6 +136,8 @@ class MemorySource(Source):
         return self._rows(0, len(self._starts) - 1)
 
     def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
+        if self.length <= self.step:
+            return summarise((self._rows(0, 1),))
         blocks = self._blocks
         count = min(len(blocks), max(self.length // max(least_rows, self.step // 2, 1), 2))
         edges = [len(blocks) * run // count for run in range(count + 1)]
@@ -151,7 +160,17 @@ class MemorySource(Source):
         self.reduce(write)
         return out
 
-    def where(self, choose: Callable[[Rows], tuple[Mask | None, S]]) -> tuple[Source, S]:
+    def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
+        index = self.index
+        results = map_ordered(lambda b: compute(self._rows(b, b + 1)), self._blocks)
+        for b, result in zip(self._blocks, results):
+            yield index[self._starts[b] : self._starts[b + 1]], result
+
+    def where(
+        self,
+        choose: Callable[[Rows], tuple[Mask | None, S]],
+        wanted: Mapping[str, Labels] | None = None,
+    ) -> tuple[Source, S]:
         def mark(rows: Rows) -> tuple[list[tuple[int, Mask]], S]:
             chosen, summary = choose(rows)
             return [] if chosen is None else [(rows.start, chosen)], summary
@@ -172,7 +191,7 @@ class MemorySource(Source):
         identifiers = {name: own.keep(rows) for name, own in self.identifiers.items()}
         return replace(self, mask=mask, identifiers=identifiers)
 
-    def identify(self, name: str, values: Callable[[Rows], Column]) -> Source:
+    def identify(self, name: str, values: Labels) -> Source:
         identifier = factorise(values(self.whole(name)))
         return replace(self, identifiers={**self.identifiers, name: identifier})
 
