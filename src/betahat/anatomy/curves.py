@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from betahat.anatomy.clouds import Cloud, clouds
+from betahat.anatomy.monomials import parse
 from betahat.anatomy.variables import Spread, describe
 from betahat.design import functions
 from betahat.design.design import Ingredient
@@ -25,6 +26,8 @@ from betahat.sources.base import Rows, total
 from betahat.variance import Covariance
 
 _GRID = 200
+
+Terms = list[tuple[Ingredient, ...]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,12 +55,13 @@ def curve(estimate: Estimate, covariance: Covariance, name: str | None, bins: in
     """The curve along a term or a data column; by default the first that is not a dummy."""
     problem, sample = estimate.problem, estimate.problem.sample
     design, scope = sample.design, sample.design.scope
-    axis, spread = _choose(estimate, name)
+    terms = _ingredients(estimate)
+    axis, spread = _choose(estimate, terms, name)
     means = _column_means(estimate)
     moving = {
-        at: _along(estimate, axis, design.ingredients[j])
-        for at, j in enumerate(estimate.columns)
-        if any(_moves(part, axis) for part in design.ingredients[j])
+        at: _along(estimate, axis, parts)
+        for at, parts in enumerate(terms)
+        if any(_moves(part, axis) for part in parts)
     }
     level, coef = means[estimate.columns], estimate.coef
     # With effects, the curve is placed to pass through the means.
@@ -85,10 +89,23 @@ def curve(estimate: Estimate, covariance: Covariance, name: str | None, bins: in
         )
 
     (cloud,) = clouds(reduce, sample.rows, lambda block: np.stack(block.pieces), bins)  # type: ignore[arg-type]
-    parts = [part for j in estimate.columns for part in design.ingredients[j]]
+    parts = [part for parts in terms for part in parts]
     alone = all(_moves(p, axis) and not p.categorical and len(p.node.columns) == 1 for p in parts)
     se = np.sqrt(covariance.variances(gradients @ estimate.lift))
     return Curve(axis.name, grid, fitted(grid), se, cloud, not alone or problem.effects is not None)
+
+
+def _ingredients(estimate: Estimate) -> Terms:
+    """Each coefficient's ingredients, with a column such as `expersq` made to follow its root."""
+    roots = {name: root.node for name, root in parse(estimate).squares.items()}
+
+    def linked(part: Ingredient) -> Ingredient:
+        if (root := roots.get(part.name)) is None or part.name != part.node.text:
+            return part
+        return replace(part, node=Node("call", "square", (root,), text=part.name))
+
+    ingredients = estimate.problem.sample.design.ingredients
+    return [tuple(map(linked, ingredients[j])) for j in estimate.columns]
 
 
 def _numeric(part: Ingredient) -> Node | None:
@@ -109,11 +126,11 @@ def _moves(part: Ingredient, axis: _Axis) -> bool:
     return axis.name in (part.name, node.text)
 
 
-def _choose(estimate: Estimate, name: str | None) -> tuple[_Axis, Spread]:
+def _choose(estimate: Estimate, terms: Terms, name: str | None) -> tuple[_Axis, Spread]:
     sample, model = estimate.problem.sample, estimate.model
     design, head = sample.design, sample.source.head(1)
-    order = sorted(estimate.columns, key=lambda j: j not in model.endog)
-    parts = {p.name: p for j in order for p in design.ingredients[j] if _numeric(p)}
+    order = sorted(range(len(terms)), key=lambda at: estimate.columns[at] not in model.endog)
+    parts = {p.name: p for at in order for p in terms[at] if _numeric(p)}
     axes: dict[str, _Axis] = {}
     for part in parts.values():
         node = _numeric(part)

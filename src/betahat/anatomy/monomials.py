@@ -55,6 +55,8 @@ class Parsed:
 
     outcome: Atom
     columns: Mapping[int, Monomial]
+    variables: list[Atom]  # the outcome, and each atom of the formula, with its spread
+    squares: Mapping[str, Atom]  # the root of each column that the data holds ready squared
 
 
 def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
@@ -95,7 +97,8 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
         for atom, found in known.items()
         if found.spread and found.spread.low == found.spread.high
     }
-    meanings |= _squares(found for atom, found in known.items() if atom != outcome)
+    squares = _squares(found for atom, found in known.items() if atom != outcome)
+    meanings |= {atom: Monomial({root: 2}) for atom, root in squares.items()}
     for j, column in columns.items():
         # A factor's atoms keep their own reference, which may differ from term to term.
         factors = (
@@ -104,7 +107,8 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
             for _ in range(1 if known[atom].kind == "binary" else power)
         )
         columns[j] = math.prod(factors, start=Monomial({}, column.scale))
-    return Parsed(known[outcome], columns)
+    roots = {atom.name: root for atom, root in squares.items()}
+    return Parsed(known[outcome], columns, list(known.values()), roots)
 
 
 def _ingredient(part: Ingredient) -> Monomial:
@@ -169,7 +173,7 @@ def _atom(node: Node, name: str) -> Atom:
     return Atom(name, None, "number", bare.text if name == node.text else name, uses, node)
 
 
-def _squares(atoms: Iterable[Atom]) -> dict[Atom, Monomial]:
+def _squares(atoms: Iterable[Atom]) -> dict[Atom, Atom]:
     """Columns that the data holds ready squared, as `expersq`, known by their mean and maximum."""
     measured = [
         (a, a.spread) for a in atoms if a.spread and a.kind != "binary" and a.spread.variance
@@ -185,5 +189,5 @@ def _squares(atoms: Iterable[Atom]) -> dict[Atom, Monomial]:
                 and abs(own.high - high) <= 1e-6 * high
                 and atom != root
             ):
-                found[atom] = Monomial({root: 2})
+                found[atom] = root
     return found

@@ -12,10 +12,11 @@ import numpy as np
 
 from betahat.anatomy.steps import Tree, grow
 from betahat.anatomy.terms import slopes
+from betahat.anatomy.wording import figure, percent, series
 from betahat.estimators.ols import least_squares
 from betahat.inference.statistics import share
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, Positions
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +26,11 @@ class Partial:
     In IV the regressors are their first-stage fits.
     """
 
+    term: str
+    regressor: str  # the term, or its first-stage fit
+    outcome: str
+    others: str  # what was taken out, in words; empty if only the mean was, or nothing
+    centred: bool
     x: Floats
     y: Floats
     slope: float
@@ -37,6 +43,19 @@ class Partial:
         explained = self.slope**2 * self.ss_x
         return share(explained, explained + self.ss_resid)
 
+    @property
+    def variation_left(self) -> float:
+        return min(share(self.ss_x, self.ss_before), 1.0)
+
+    def sentence(self) -> str:
+        """The simple regression, in words."""
+        taken = f"With {self.others} taken out of both, the" if self.others else "The"
+        return (
+            f"{taken} slope of {self.outcome} on {self.regressor} is {figure(self.slope, 4)}. It "
+            f"rests on {percent(self.variation_left)} of the variation in {self.term}, and explains "
+            f"{percent(self.partial_r2)} of what is left of {self.outcome} (the partial R²)."
+        )
+
 
 def partials(estimate: Estimate, positions: list[int]) -> list[Partial]:
     """The anatomy of some coefficients of a least-squares or two-stage estimate."""
@@ -45,15 +64,61 @@ def partials(estimate: Estimate, positions: list[int]) -> list[Partial]:
         residual = np.eye(1, len(residual), estimate.outcome)[0]
         residual -= estimate.directions @ coordinates(estimate)[:, estimate.outcome]
         ss_resid = float(np.square(problem.factor.triangle @ residual).sum())
-    varying = set(slopes(estimate)) if estimate.model.formula.intercept else set()
+    varying, terms = slopes(estimate), estimate.terms
+    effects = [str(effect) for effect in problem.sample.effects]
     found = []
     for at in positions:
-        row, slope = estimate.lift[at], float(estimate.coef[at])
+        row, slope, column = estimate.lift[at], float(estimate.coef[at]), estimate.columns[at]
         ss_x = float(1 / (row @ row))
         x = estimate.directions @ row * ss_x
-        before = problem.total_squares(estimate.columns[at], at in varying)
-        found.append(Partial(x, residual + slope * x, slope, ss_x, ss_resid, before))
+        centred = estimate.model.formula.intercept and at in varying
+        others = [terms[other] for other in varying if other != at]
+        others = others if len(others) <= 4 else [f"the {len(others):,} other terms"]
+        others += [f"the {series(effects)} effects"] * bool(effects)
+        regressor = "fitted " * (column in estimate.model.endog) + terms[at]
+        words = terms[at], regressor, problem.names[estimate.outcome], series(others)
+        squares = ss_x, ss_resid, problem.total_squares(column, centred)
+        found.append(Partial(*words, centred, x, residual + slope * x, slope, *squares))
     return found
+
+
+def start(estimate: Estimate, partial: Partial) -> str:
+    """What has been done to every column before the first step of the tree."""
+    if estimate.problem.effects is not None:
+        return "net of the effects"
+    return "centred" if partial.centred else "as observed"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stages:
+    """An instrument z, the endogenous term x and the outcome y, net of the exogenous terms.
+
+    Several instruments count as one: their first-stage fit.
+    """
+
+    instrument: str
+    z: Floats
+    x: Floats
+    y: Floats
+    first: float  # the slope of x on z
+    reduced: float  # of y on z
+
+
+def stages(estimate: Estimate) -> Stages:
+    """The first stage and the reduced form of a model with one endogenous term."""
+    problem, model, (endog,) = estimate.problem, estimate.model, estimate.model.endog
+
+    def left(column: int, regressors: Positions) -> Floats:
+        return least_squares(problem, regressors, column, model).residual
+
+    x, y = left(endog, model.exog), left(estimate.outcome, model.exog)
+    if len(model.instruments) == 1:
+        name, z = problem.names[model.instruments[0]], left(model.instruments[0], model.exog)
+    else:
+        name, z = "the instruments' fit", x - left(endog, np.append(model.exog, model.instruments))
+    along, *others = (problem.factor.triangle @ each for each in (z, x, y))
+    first, reduced = (float(along @ other / (along @ along)) for other in others)
+    return Stages(name, z, x, y, first, reduced)
 
 
 def on_regressors(estimate: Estimate) -> Estimate:
@@ -67,14 +132,6 @@ def coordinates(estimate: Estimate, centred: bool = True) -> Floats:
     triangle = factor.triangle
     found = (triangle @ estimate.directions).T @ triangle
     return found if centred else found + np.outer(found[:, 0], factor.centre)
-
-
-def is_least_squares(estimate: Estimate) -> bool:
-    """Whether the residuals are orthogonal to the regressors, as anatomy needs."""
-    triangle = estimate.problem.factor.triangle
-    leaning = (triangle @ estimate.directions).T @ (triangle @ estimate.residual)
-    size = np.linalg.norm(np.abs(triangle) @ np.abs(estimate.residual))
-    return bool(np.linalg.norm(leaning) <= 1e-9 * size)
 
 
 def tree(estimate: Estimate, at: int, clears_outcome: bool) -> Tree:

@@ -27,7 +27,7 @@ class Reader:
     """Reads the coefficients of one estimate; `tau` is its quantile, if it has one."""
 
     def __init__(self, estimate: Estimate, tau: float | None, logs: Collection[str] = ()) -> None:
-        parsed = parse(estimate, logs)
+        self.parsed = parsed = parse(estimate, logs)
         self.estimate, self.outcome, self.tau = estimate, parsed.outcome, tau
         monomials = [parsed.columns[j] for j in estimate.columns]
         self.columns = [
@@ -82,7 +82,7 @@ class Reader:
         outcome = self.outcome
         name = outcome.subject if outcome.kind == "log" else outcome.name
         if self.tau is None:
-            return f"the probability that {name} is 1" if outcome.kind == "binary" else name
+            return f"the probability of {name} = 1" if outcome.kind == "binary" else name
         return f"the {'median' if self.tau == 0.5 else f'{self.tau:g} quantile'} of {name}"
 
     def _amount(self, change: float) -> str:
@@ -130,6 +130,23 @@ class Reader:
         opening = f"Where {series(where)}, the" if where else "The"
         return f"{opening} fit puts {self._subject()} at {value}{caveat}."
 
+    def _base(self, atom: Atom, column: _Column) -> str:
+        """The levels that a dummy is compared with: the reference, and any that were dropped."""
+        shape = set(column.monomial.powers) - {atom}
+        lost = [
+            other.level
+            for monomial in self.dropped
+            for other in monomial.powers
+            if other.name == atom.name and set(monomial.powers) - {other} == shape
+        ]
+        return series([_level(level) for level in (*atom.reference, *lost)], word="or")
+
+    def _sides(self, atom: Atom, column: _Column) -> tuple[str, str] | None:
+        """The two groups that a dummy tells apart."""
+        if atom.kind == "level":
+            return f"{atom.subject} is {_level(atom.level)}", f"it is {self._base(atom, column)}"
+        return (f"{atom.subject} is 1", "it is 0") if atom.kind == "binary" else None
+
     def _step(self, atom: Atom, column: _Column) -> tuple[str, float]:
         """A natural change in an atom, in words and as a number."""
         scale = abs(column.monomial.scale)
@@ -138,14 +155,7 @@ class Reader:
         if atom.kind == "binary":
             return f"{atom.subject} being 1 rather than 0", 1.0
         if atom.kind == "level":
-            shape = set(column.monomial.powers) - {atom}
-            lost = [
-                other.level
-                for monomial in self.dropped
-                for other in monomial.powers
-                if other.name == atom.name and set(monomial.powers) - {other} == shape
-            ]
-            base = series([_level(level) for level in (*atom.reference, *lost)], word="or")
+            base = self._base(atom, column)
             return f"{atom.subject} being {_level(atom.level)} rather than {base}", 1.0
         if (
             atom.node is not None
@@ -192,7 +202,8 @@ class Reader:
         turn = ""
         if max(curve) == 2 and curve[2]:
             point = -curve.get(1, 0.0) / (2 * curve[2])
-            turn = f", and the curve {'peaks' if curve[2] < 0 else 'bottoms out'} where {name} is {figure(point)}"
+            shape = "peaks" if curve[2] < 0 else "bottoms out"
+            turn = f"; the curve {shape} where {name} is {figure(point)}"
             turn += ", outside the data" * (not atom.spread.low <= point <= atom.spread.high)
         if power == 1:
             return (
@@ -201,7 +212,8 @@ class Reader:
             )
         bend = "changes with"
         if max(curve) == 2:
-            bend = f"{'falls' if curve[2] < 0 else 'rises'} by {figure(abs(2 * curve[2]))} with each unit of"
+            way = "falls" if curve[2] < 0 else "rises"
+            bend = f"{way} by {figure(abs(2 * curve[2]))} with each unit of"
         return (
             f"the association of {self.outcome.name} with {name} is curved: the slope {bend} "
             f"{name} and is {figure(slope(mean))} at its mean of {figure(mean)}{turn}"
@@ -218,36 +230,29 @@ class Reader:
                 f"{figure(column.slope)} for each unit of the term's other factors"
             )
         # A slope that differs between groups reads better than a gap that grows along a line.
-        first, *rest_atoms = sorted(moving, key=lambda atom: atom.kind in ("binary", "level"))
-        steps = [self._step(atom, column) for atom in (first, *rest_atoms)]
-        size = math.prod(size for _, size in steps)
-        between = "ratio" if self.outcome.kind == "log" else "difference"
-        if len(moving) > 2:
+        first, *between, last = sorted(moving, key=lambda atom: atom.kind in ("binary", "level"))
+        steps = [self._step(atom, column) for atom in (first, *between, last)]
+        size, step = math.prod(size for _, size in steps), steps[0][0]
+        gap = self._amount(column.slope * size)
+        there, here = self._sides(last, column) or ("", "")
+        along = f"where {there} than where {here}" if there else f"with {steps[-1][0]}"
+        change = f"the change in {self._subject()} associated with {step}"
+        if between:
             varies = series([text for text, _ in steps[1:-1]])
-            return (
-                f"the way in which the {between} in {self._subject()} associated with {steps[0][0]} "
-                f"changes with {varies} is itself {self._amount(column.slope * size)} with {steps[-1][0]}"
-            )
-        claim = (
-            f"the {between} in {self._subject()} associated with {steps[0][0]} is "
-            f"{self._amount(column.slope * size)} with {steps[1][0]}"
+            return f"the amount by which {change} differs with {varies} is itself {gap} {along}"
+        bent = [c.monomial.powers for c in related if c.monomial.powers.get(first, 1) > 1]
+        if any(last in other for other in bent):
+            return f"{change} is {gap} {along}, starting from where {_at_zero(first)}"
+        below = {atom: 1 for atom in powers if atom != last}
+        main = [c.slope for c in related if c.monomial.powers == below]
+        if not (main and there) or bent:
+            return f"{change} is {gap} {along}"
+        return (
+            f"{step} is associated with {self._subject()} being "
+            f"{self._amount((main[0] + column.slope) * size)} where {there}, against "
+            f"{self._amount(main[0] * size)} where {here}; this term is the gap between the two "
+            f"({gap})"
         )
-        below = {atom: 1 for atom in powers if atom != rest_atoms[0]}
-        straight = all(c.monomial.powers.get(first, 1) == 1 for c in related)
-        if not straight and any(
-            c.monomial.powers.get(first, 1) > 1 and rest_atoms[0] in c.monomial.powers
-            for c in related
-        ):
-            return f"{claim}, starting from where {_at_zero(first)}"
-        for main in related:
-            if (
-                straight
-                and main.monomial.powers == below
-                and rest_atoms[0].kind in ("binary", "level")
-            ):
-                pair = (self._amount(b * size) for b in (main.slope + column.slope, main.slope))
-                return f"{claim} ({self._subject()} is {', against '.join(pair)})"
-        return claim
 
     def _caveat(self, at: int, atoms: list[Atom], related: list[_Column]) -> str:
         names = {atom.name for atom in atoms}

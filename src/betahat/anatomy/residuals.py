@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from betahat.anatomy.clouds import MOST_POINTS, Cloud, chosen_rows, clouds, within
 from betahat.errors import DataError
@@ -22,7 +23,7 @@ _BINS = 20
 class Influence:
     """Standardised residuals by leverage, for the rows drawn and the most extreme ones."""
 
-    positions: Positions
+    labels: pd.Index  # the caller's
     leverage: Floats
     standardised: Floats
     cooks: Floats
@@ -63,7 +64,7 @@ def survey(estimate: Estimate, with_leverage: bool) -> Residuals:
         # The residuals carry their analytic weights already.
         return problem.reduce(lambda b: summarise(replace(b.holding(pairs(b)), weights=b.freq)))
 
-    bins = min(_BINS, rows // 15) if rows >= 45 else 0
+    bins = min(_BINS, round(rows**0.37)) if rows >= 45 else 0
     by_fitted, spread = clouds(counted, rows, lambda block: np.stack(block.pieces), bins)  # type: ignore[arg-type]
     leverage_of = estimate.leverage_of() if with_leverage else None
     chosen = chosen_rows(rows)
@@ -84,9 +85,8 @@ def survey(estimate: Estimate, with_leverage: bool) -> Residuals:
     positions, size, leverage, _ = table[:, drawn & (table[2] < 1 - 1e-10)]
     parameters = estimate.nobs - estimate.df_resid
     cooks = _pull(size, leverage) / parameters
-    influence = Influence(
-        positions.astype(np.intp), leverage, size / np.sqrt(1 - leverage), cooks, parameters
-    )
+    labels = problem.sample.source.index[positions.astype(np.intp)]
+    influence = Influence(labels, leverage, size / np.sqrt(1 - leverage), cooks, parameters)
     return Residuals(by_fitted, spread, normal, influence)
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from betahat.moments.estimate import Estimate, Scores
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block, ones
-from betahat.variance import Cluster, Covariance, Vcov, resolve
-from betahat.variance.robust import Classical, Robust
+from betahat.variance import Bootstrap, Classical, Cluster, Covariance, Robust, Vcov, resolve
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ def of_sums(
         option = option if option == resolve("HC0") else resolve("HC1")
     elif isinstance(option, Cluster):
         option = option if option.kind == "CR0" else Cluster(*option.names)
-    elif hasattr(option, "reps"):
+    elif isinstance(option, Bootstrap):
         option = Cluster(*units) if units else resolve("HC1")
     given = _Given(np.eye(count + 1)[count], np.eye(count + 1, count), compute=compute)
     same = {each.name: getattr(estimate, each.name) for each in fields(Estimate)}

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from betahat.report.markup import Markup, tag
 
 _ROOM = 96
+# These classes keep a notebook from reading a $ in a name as mathematics.
+QUIET = "betahat tex2jax_ignore mathjax_ignore"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +58,7 @@ class Printed(ABC):
     def _repr_html_(self) -> str:
         title, *parts = filter(None, self._parts())
         body = (p.html() if isinstance(p, Grid) else tag("p", p) for p in parts)
-        # These classes keep a notebook from reading a $ in a name as mathematics.
-        quiet = "betahat tex2jax_ignore mathjax_ignore"
-        return str(tag("div", tag("strong", title), body, class_=quiet, style="max-width:60em"))
+        return str(tag("div", tag("strong", title), body, class_=QUIET, style="max-width:60em"))
 
 
 def wrapped(text: str, first: str = "", indent: str = "") -> str:

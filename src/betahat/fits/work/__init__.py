@@ -1,24 +1,6 @@
 """A fit's work, shown: the small results that its methods return, and its pictures."""
 
-from betahat.fits.work.anatomy import Anatomy, Steps, anatomy
-from betahat.fits.work.controls import Decomposition, Sensitivity, decompose, sensitivity
-from betahat.fits.work.geometry import Identification, identification, operator
-from betahat.fits.work.plots import Plots, plot_coefficients, pretrend_test
-from betahat.fits.work.reading import interpret
+import lazy_loader
 
-__all__ = [
-    "Anatomy",
-    "Decomposition",
-    "Identification",
-    "Plots",
-    "Sensitivity",
-    "Steps",
-    "anatomy",
-    "decompose",
-    "identification",
-    "interpret",
-    "operator",
-    "plot_coefficients",
-    "pretrend_test",
-    "sensitivity",
-]
+# Every fit imports this package, so its names, listed in __init__.pyi, load when they are used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -220,7 +220,7 @@ class Sensitivity(Printed):
         threshold = (1 - self.q) * self.estimate
         if of == "t":
             threshold = math.copysign(self._exposure.critical(self.alpha), self.estimate)
-        drawn, ax = style.panel(ax, (5.8, 5.0))
+        drawn, ax = style.panel(ax, (5.8, 5.4))
         names = self.term, self.outcome
         contours.contour_plot(ax, self._exposure, names, self._bounds, threshold, of == "t")
         return drawn

@@ -52,12 +52,12 @@ class Plots:
         The views are `"fitted"` (residuals by fitted value), `"spread"` (their size), `"normal"`
         (their quantiles) and, for least squares, `"leverage"`. Given only `ax`, it is the first.
         """
-        kinds = residual_views(self._fit)
+        kinds = residual_plots.VIEWS[family(self._fit)]
         if kind is not None and kind not in kinds:
             raise OptionError(
                 f"kind={kind!r} is not a view of this fit. Choose from {listing(kinds)}."
             )
-        chosen = [kind or kinds[0]] if kind or ax is not None else kinds
+        chosen = [kind or kinds[0]] if kind or ax is not None else list(kinds)
         found = residuals.survey(self._fit._live, "leverage" in chosen)
         if len(chosen) == 1:
             figure, ax = style.panel(ax)
@@ -65,7 +65,7 @@ class Plots:
         else:
             figure, axes = style.panels(*((2, 2) if len(chosen) == 4 else (1, len(chosen))))
         for view, panel in zip(chosen, axes):
-            draw_residuals(self._fit, panel, view, found)
+            residual_plots.draw(panel, view, found)
         return figure
 
     def fit(
@@ -175,17 +175,6 @@ def _rows(fits: list[Fit], terms: str | Iterable[str] | None) -> list[str]:
     if not rows:
         raise OptionError("There is no coefficient to draw.")
     return list(dict.fromkeys(rows))
-
-
-def residual_views(fit: Fit) -> list[str]:
-    """The views of the residual panel that mean something for a fit."""
-    return ["fitted", "spread", "normal", "leverage"][: {"quantile": 2, "iv": 3}.get(family(fit), 4)]
-
-
-def draw_residuals(fit: Fit, ax: Axes, view: str, found: residuals.Residuals) -> None:
-    """One view, with influential rows under the caller's labels."""
-    index = fit._estimate.problem.sample.source.index if view == "leverage" else []
-    residual_plots.draw(ax, view, found, index.__getitem__)
 
 
 def pretrend_test(fit: Fit, term: str | None, start: Any) -> Test:

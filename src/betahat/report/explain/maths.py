@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.anatomy.wording import figure
+from betahat.anatomy.wording import brief, figure
 from betahat.numerics.arrays import Floats
 from betahat.report.markup import Markup, join, tag
 
@@ -63,9 +63,9 @@ def number(value: float, digits: int = 4) -> str:
     return figure(value, digits).replace("-", "−")
 
 
-def factor(value: float) -> str:
+def factor(value: float, digits: int = 4) -> str:
     """A number that may follow an operator: in brackets if negative."""
-    return f"({number(value)})" if value < 0 else number(value)
+    return f"({number(value, digits)})" if value < 0 else number(value, digits)
 
 
 def fraction(above: object, below: object) -> Markup:
@@ -78,7 +78,7 @@ def root(inside: object) -> Markup:
 
 def matrix(values: Floats, caption: object, cut: Sequence[bool] = (False, False)) -> Markup:
     """Numbers in square brackets; `cut` says whether more rows, and more columns, exist."""
-    rows = [[number(value) for value in row] + ["⋯"] * cut[1] for row in values]
+    rows = [[brief(value, 5).replace("-", "−") for value in row] + ["⋯"] * cut[1] for row in values]
     rows += [["⋮"] * len(rows[0])] * cut[0]
     body = tag("table", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
     return tag("div", tag("div", caption, class_="caption"), body, class_="matrix")

@@ -53,18 +53,21 @@ def contour_plot(
         text = style.plain(f"{style.short(label, 24)}: {figure(float(surface(*place)))}")
         look = style.series(at) | {"color": BLUE if at else INK}
         ax.plot(*place, linestyle="none", markersize=6, clip_on=False, label=text, zorder=5, **look)
-    style.legend(ax, loc="upper right", framealpha=0.95)
+    if marked:
+        style.legend(
+            ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, columnspacing=1.0
+        )
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     ax.grid(False)
     term, outcome = (style.short(name, 20) for name in names)
+    lost = "the test no longer rejects" if of_t else f"the estimate passes {brief(threshold, 3)}"
     style.label(
         ax,
-        f"{'The t statistic' if of_t else 'The coefficient'} of {term}, given a confounder",
+        f"{'t' if of_t else 'Slope'} of {term}, given a confounder",
         f"Its partial R² with {term}",
         f"Its partial R² with {outcome}",
-        f"Past the dashes, the {'test no longer rejects' if of_t else 'estimate passes ' + brief(threshold, 3)}"
-        f"\nRobustness value: {percent(exposure.robustness(1.0))} to reach 0",
+        f"Past the dashes, {lost}\nRobustness value: {percent(exposure.robustness(1.0))} to reach 0",
     )
 
 

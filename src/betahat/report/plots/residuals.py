@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,10 +15,16 @@ from betahat.report.plots.scatter import points
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Labeller = Callable[[int], object]  # a row's position in the sample -> the caller's label
+# The views that mean something for each estimator.
+VIEWS = {
+    "ols": ("fitted", "spread", "normal", "leverage"),
+    "gls": ("fitted", "spread", "normal", "leverage"),
+    "iv": ("fitted", "spread", "normal"),
+    "quantile": ("fitted", "spread"),
+}
 
 
-def draw(ax: Axes, kind: str, found: Residuals, label_of: Labeller) -> None:
+def draw(ax: Axes, kind: str, found: Residuals) -> None:
     """One of the views: `fitted`, `spread`, `normal` or `leverage`."""
     if kind == "fitted":
         style.reference(ax, y=0)
@@ -35,7 +40,7 @@ def draw(ax: Axes, kind: str, found: Residuals, label_of: Labeller) -> None:
         note = "Normal errors would follow the line"
         style.label(ax, "Are the errors normal?", "Normal quantile", "Residual / s", note)
     else:
-        _leverage(ax, found, label_of)
+        _leverage(ax, found)
 
 
 def _with_means(ax: Axes, cloud: Cloud, hint: str) -> str:
@@ -47,7 +52,7 @@ def _with_means(ax: Axes, cloud: Cloud, hint: str) -> str:
     return f"{hint}\nLine: means by bin{drawn}"
 
 
-def _leverage(ax: Axes, found: Residuals, label_of: Labeller) -> None:
+def _leverage(ax: Axes, found: Residuals) -> None:
     rows = found.influence
     assert rows is not None
     style.reference(ax, y=0)
@@ -64,7 +69,7 @@ def _leverage(ax: Axes, found: Residuals, label_of: Labeller) -> None:
     for at in np.argsort(-rows.cooks)[:3]:
         place = rows.leverage[at], rows.standardised[at]
         ax.plot(*place, "o", color=VERMILION, markersize=5)
-        name = style.plain(style.short(label_of(int(rows.positions[at])), 18))
+        name = style.plain(style.short(rows.labels[at], 18))
         ax.annotate(name, place, xytext=(4, 3), textcoords="offset points", fontsize=8, color=INK)
     note = "Labelled: the largest Cook's distances"
     note += "\nDashes: a distance of 0.5" * bool(edge.min() < max(map(abs, limits[1])))

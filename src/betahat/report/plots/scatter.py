@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.anatomy.clouds import Cloud
 from betahat.anatomy.curves import Curve
+from betahat.anatomy.partial import Partial
+from betahat.anatomy.wording import figure
 from betahat.numerics.arrays import Floats
 from betahat.report.colours import BLUE, INK, MUTED, VERMILION
 from betahat.report.plots import style
@@ -50,6 +53,15 @@ def describe_cloud(cloud: Cloud) -> str:
     return f"Blue dots: means of all {cloud.rows:,} rows in {cloud.means.shape[1]} bins"
 
 
+def anatomy_plot(ax: Axes, cloud: Cloud, partial: Partial, se: float, margin: float) -> None:
+    """The partial-regression plot of one coefficient."""
+    net = ", net of the rest" if partial.others else ", centred" * partial.centred
+    across, up = style.short(partial.regressor, 28) + net, style.short(partial.outcome, 20) + net
+    note = f"Slope {figure(partial.slope)}, standard error {figure(se)}"
+    title = f"Anatomy of {style.short(partial.term, 26)}"
+    partial_plot(ax, cloud, partial.slope, margin, (title, across, up, note))
+
+
 def partial_plot(
     ax: Axes, cloud: Cloud, slope: float, margin: float, labels: tuple[str, str, str, str]
 ) -> None:
@@ -65,16 +77,17 @@ def partial_plot(
     if np.isfinite(margin):
         fan = (slope - margin) * x, (slope + margin) * x
         ax.fill_between(x, *fan, color=VERMILION, alpha=style.BAND, linewidth=0)
-    if cloud.means is not None and cloud.means.shape[1] >= 10:
-        _frame_means(ax, cloud.means, slope)
+    _frame_means(ax, cloud, lambda at: slope * at)
     title, across, up, note = labels
     style.label(ax, title, across, up, "\n".join(filter(None, [note, describe_cloud(cloud)])))
 
 
-def _frame_means(ax: Axes, means: Floats, slope: float) -> None:
+def _frame_means(ax: Axes, cloud: Cloud, line: Callable[[Floats], Floats]) -> None:
     """Look closely at the bins: beside the whole scatter, a weak slope would seem flat."""
-    x, y = means
-    heights = np.append(y, slope * x)
+    if cloud.means is None or cloud.means.shape[1] < 10:
+        return
+    x, y = cloud.means
+    heights = np.append(y, line(x))
     if np.ptp(heights) > 0:
         ax.set_xlim(x.min() - 0.15 * np.ptp(x), x.max() + 0.15 * np.ptp(x))
         ax.set_ylim(heights.min() - 0.6 * np.ptp(heights), heights.max() + 0.6 * np.ptp(heights))
@@ -93,6 +106,8 @@ def fit_plot(
     if sigma is not None and np.isfinite(wide := critical * np.hypot(curve.se, sigma)).all():
         for sign, label in ((1, f"{share} prediction"), (-1, None)):
             ax.plot(x, y + sign * wide, "--", color=INK, linewidth=0.9, label=label)
+    if sigma is None:
+        _frame_means(ax, curve.cloud, lambda at: np.interp(at, x, y))
     style.legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, columnspacing=1.0)
     across, up = style.short(curve.name, 30), style.short(outcome, 30)
     notes = ["Line and points have the other terms at their means" * curve.adjusted]

@@ -12,11 +12,10 @@ import pandas as pd
 
 from betahat.anatomy import clouds, partial, terms
 from betahat.anatomy.steps import Step, Tree
-from betahat.anatomy.wording import figure, percent, series
+from betahat.anatomy.wording import figure
 from betahat.errors import OptionError
 from betahat.fits.work.family import family
-from betahat.inference.statistics import share
-from betahat.numerics.distributions import check_level, t_critical
+from betahat.numerics.distributions import t_critical
 from betahat.report.diagrams.anatomy_tree import FORMS, anatomy_tree, outline
 from betahat.report.diagrams.diagram import Diagram
 from betahat.report.plots import scatter, style
@@ -98,7 +97,7 @@ class Anatomy(Printed):
     @property
     def term(self) -> str:
         """The coefficient's name."""
-        return self._fit._estimate.terms[self._at]
+        return self._partial.term
 
     @property
     def slope(self) -> float:
@@ -123,7 +122,7 @@ class Anatomy(Printed):
     @property
     def variation_left(self) -> float:
         """The share of the regressor's variation that is left in `x_resid`."""
-        return min(share(self.ss_x, self._partial.ss_before), 1.0)
+        return self._partial.variation_left
 
     @cached_property
     def _rows(self) -> Any:
@@ -149,10 +148,8 @@ class Anatomy(Printed):
         clears = _FORMS.get(str(form).lower().replace("_", "-"))
         if clears is None:
             raise OptionError(f"form={form!r} is not known. Choose 'fwl' or 'ap'.")
-        estimate, centred = self._fit._estimate, self._centred()
-        start = (
-            "net of the effects" if self._fit.effects else "centred" if centred else "as observed"
-        )
+        estimate, centred = self._fit._estimate, self._partial.centred
+        start = partial.start(estimate, self._partial)
         total = estimate.problem.total_squares(estimate.outcome, centred)
         left = self._partial.ss_resid if clears else max(total - self.slope**2 * self.ss_x, 0.0)
         return Steps(partial.tree(estimate, self._at, clears), start, left)
@@ -170,55 +167,19 @@ class Anatomy(Printed):
         `bins` sets their number, and `bins=0` turns them off.
         """
         (cloud,) = clouds.combined(self._fit._live, [self._partial.x, self._partial.y], bins)
-        check_level(level)
-        figure_, ax = style.panel(ax)
-        self._draw(ax, cloud, level)
-        return figure_
-
-    def _draw(self, ax: Axes, cloud: clouds.Cloud, level: float = 0.95) -> None:
         margin = float(t_critical(level, self._fit.dof.iloc[self._at])) * self.se
-        term, outcome = style.short(self._regressor(), 28), style.short(self._fit.outcome, 22)
-        net = ", net of the rest" if self._others() else ", centred" * self._centred()
-        note = f"Slope {figure(self.slope)}, standard error {figure(self.se)}"
-        labels = f"Anatomy of {style.short(self.term, 28)}", term + net, outcome + net, note
-        scatter.partial_plot(ax, cloud, self.slope, margin, labels)
-
-    def _centred(self) -> bool:
-        estimate = self._fit._estimate
-        return estimate.model.formula.intercept and self._at in terms.slopes(estimate)
-
-    def _regressor(self) -> str:
-        estimate = self._fit._estimate
-        return "fitted " * (estimate.columns[self._at] in estimate.model.endog) + self.term
-
-    def _others(self) -> list[str]:
-        estimate, effects = self._fit._estimate, self._fit.effects
-        names = [estimate.terms[at] for at in terms.slopes(estimate) if at != self._at]
-        names = names if len(names) <= 4 else [f"the {len(names):,} other terms"]
-        return names + [f"the {series(effects)} effects"] * bool(effects)
+        drawn, ax = style.panel(ax)
+        scatter.anatomy_plot(ax, cloud, self._partial, self.se, margin)
+        return drawn
 
     def _parts(self) -> list[str | Grid]:
-        others, term, outcome = self._others(), self._regressor(), self._fit.outcome
-        taken = f"With {series(others)} taken out of both, the" if others else "The"
-        return [
-            f"Anatomy of {self.term}",
-            f"{taken} slope of {outcome} on {term} is {figure(self.slope, 4)}, with the full "
-            f"model's standard error of {figure(self.se)}. It rests on {percent(self.variation_left)} "
-            f"of the variation in {self.term}, and explains {percent(self.partial_r2)} of what is "
-            f"left of {outcome} (the partial R²).",
-        ]
+        error = f"Its standard error, {figure(self.se)}, is the full model's."
+        return [f"Anatomy of {self.term}", f"{self._partial.sentence()} {error}"]
 
 
 def has_anatomy(fit: Fit) -> bool:
     """Whether a fit's coefficients are slopes of simple regressions."""
-    kind = family(fit)
-    return kind != "quantile" and (kind != "iv" or partial.is_least_squares(fit._estimate))
-
-
-def anatomies(fit: Fit, positions: list[int]) -> list[Anatomy]:
-    """The anatomy of the coefficients at some positions."""
-    found = partial.partials(fit._estimate, positions)
-    return [Anatomy(fit, at, each) for at, each in zip(positions, found)]
+    return family(fit) != "quantile" and getattr(fit, "method", "2sls") == "2sls"
 
 
 def anatomy(fit: Fit, term: str) -> Anatomy:
@@ -228,4 +189,5 @@ def anatomy(fit: Fit, term: str) -> Anatomy:
             f"The coefficients of this fit ({fit.estimator}) are not slopes of simple regressions. "
             "Anatomy holds for bh.ols, bh.gls and two-stage least squares."
         )
-    return anatomies(fit, [terms.position(fit._estimate, term)])[0]
+    at = terms.position(fit._estimate, term)
+    return Anatomy(fit, at, partial.partials(fit._estimate, [at])[0])
