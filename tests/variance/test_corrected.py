@@ -58,9 +58,10 @@ def test_against_explicit_dummies(effects, weights):
 def test_the_routes_for_large_data(effects, weights, monkeypatch):
     monkeypatch.setattr(adjustment, "_DENSE_ROWS", 0)
     monkeypatch.setattr(satterthwaite, "_DIRECT", 0)
-    monkeypatch.setattr(satterthwaite, "_HEAVY", 2)
+    monkeypatch.setattr(satterthwaite, "_HEAVY", 0.05)
     monkeypatch.setattr(dummies, "_FEW_LEVELS", 0)
     monkeypatch.setattr(dummies, "_SMALL_TABLE", 0)
+    monkeypatch.setattr(dummies, "_LOOPED_CLUSTERS", 3)
     monkeypatch.setattr(batches, "_SHARED_LEVELS", 2)
     monkeypatch.setattr(batches, "_SPARSE_LEVELS", 2)
     monkeypatch.setattr(batches, "_BATCH_CELLS", 300)

@@ -6,7 +6,9 @@ import pytest
 from variance.brute import WEIGHTS, Dense, close, formula, panel
 
 import betahat as bh
-from betahat.variance import bartlett, neighbours
+from betahat.design import sample
+from betahat.sources import memory
+from betahat.variance import neighbours, serial
 from betahat.variance.grouping import intersection
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -59,9 +61,14 @@ def timed(seed, spread):
 @pytest.mark.parametrize("lag", [0, 2, 1000])
 @pytest.mark.parametrize("spread", [1, 9])
 @pytest.mark.parametrize(("effects", "weights"), [("", {}), ("unit + year", {"weights": "w"})])
-def test_newey_west_and_driscoll_kraay(effects, weights, spread, lag, monkeypatch):
-    monkeypatch.setattr(bartlett, "_CHUNK_CELLS", 40)
+@pytest.mark.parametrize("large", [False, True])
+def test_newey_west_and_driscoll_kraay(large, effects, weights, spread, lag, monkeypatch):
+    monkeypatch.setattr(serial, "_STRETCH", 20)
     data = timed(lag, spread)
+    if large:
+        monkeypatch.setattr(sample, "COMPILED_CELLS", 0)
+        monkeypatch.setattr(memory, "BLOCK_ROWS", 32)
+        data = data.sort_values(["g", "t"])
     dense, t, count = Dense.of(data, effects, **weights), data.t.to_numpy(), data.t.nunique()
     kernel = np.maximum(0, 1 - abs(t[:, None] - t) / (lag + 1))
     fit = bh.ols(formula(effects), data, bh.NeweyWest("t", "g", lag, step=1), **weights)

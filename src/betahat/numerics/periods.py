@@ -39,9 +39,11 @@ def periods(name: str, values: pd.Series, step: Step = None) -> Periods:
             offsets = np.subtract(raw, low, dtype=np.int64)
             seen = np.zeros(high - low + 1, bool)
             seen[offsets] = True
+            if step in (None, 1, "observed") and seen.all():
+                return offsets
             table = np.zeros(len(seen), np.int64)
             table[seen] = _of_numbers(name, np.flatnonzero(seen) + low, step)
-            return offsets if table[-1] == len(seen) - 1 and seen.all() else table[offsets]
+            return table[offsets]
     codes, distinct = pd.factorize(values)
     if not len(distinct):
         return np.full(len(values), -1, np.int64)

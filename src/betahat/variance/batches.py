@@ -254,32 +254,12 @@ class Cutter:
             net[:, :, half:] -= _times(cells.shares[:, :, :s], further)
         return net
 
-    def _parted(
-        self, clusters: Positions, local: Positions
-    ) -> tuple[Table, _Cells | None, Floats | None]:
-        """The batch's [Z, wZ], its cells, and the first in the basis of the second."""
-        rows, root, data = self._read(clusters, local)
-        if not self.parts:
-            return data, None, None
-        cells = self._cells(rows, root, len(clusters))
-        return data, cells, filled(cells.basis.T @ data).reshape(*cells.diagonal.shape, -1)
-
-    def grams(self) -> Floats:
-        """Each cluster's cross-products of [C, D], net of an eliminated effect that is nested."""
-        size = self.width + self.levels + 1
-        found = np.zeros((self.rows.count, size, size))
-        for clusters in self.batches:
-            local = self._local(clusters)
-            data, cells, sums = self._parted(clusters, local)
-            place = self._place(local)
-            at = clusters[:, None, None], place[:, :, None], place[:, None]
-            found[at] = _remainder_grams(data, len(clusters), cells, sums)
-        return found[:, :-1, :-1]
-
     def adjust(self, clusters: Positions, targets: slice, power: float) -> Reach:
         """Apply T^power to some of the dense columns, each times the analytic weights if any."""
         c, local = len(clusters), self._local(clusters)
-        data, cells, sums = self._parted(clusters, local)
+        rows, root, data = self._read(clusters, local)
+        cells = self._cells(rows, root, c) if self.parts else None
+        sums = cells and filled(cells.basis.T @ data).reshape(*cells.diagonal.shape, -1)
         n, r = data.shape[0] // c, data.shape[1]
         place = None if self.touched is None else self._place(local)
         metric = self.metric if place is None else self.metric[place[:, :, None], place[:, None]]

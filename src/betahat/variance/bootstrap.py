@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -25,10 +26,11 @@ from betahat.variance.cluster import Cluster, cluster_count, few_clusters
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.resampling import Resamples
 from betahat.variance.robust import Robust
-from betahat.variance.sums import cluster_grams, in_rows, sums_cheaply
+from betahat.variance.sums import cluster_grams, in_rows
 
 MOST_REPS = 10**7
 _MOST_CELLS = 2**25  # in the cross-products of all clusters, or of all resamples
+_MOST_JOINED = 200  # levels of crossing effects; for more, solving each resample anew is quicker
 _NARROW = 40  # past this many columns a row's products are better left to BLAS
 
 
@@ -156,21 +158,19 @@ def _by_cluster(own: replicates.Frame, name: str, reps: int) -> Floats | None:
     Effects within clusters are fitted the same in every resample. Others join the columns.
     """
     problem, width = own.estimate.problem, own.basis.shape[1]
-    sample, absorber = problem.sample, problem.effects and problem.effects.absorber
+    sample, absorber = problem.sample, None if problem.effects is None else problem.effects.absorber
     count = sample.size(name)
     nested = nested_effects(absorber, sample.codes(name)) if absorber else []
-    if all(nested) and reps * width**2 <= _MOST_CELLS and sums_cheaply(problem, own.basis, count):
-        return cluster_grams(problem, name, own.basis)[0]
+    room = math.isqrt(_MOST_CELLS // max(count, reps)) - width
+    if room < 0:
+        return None
+    if absorber is None or all(nested):
+        return cluster_grams(problem, name, own.basis)[0][0]
 
-    from betahat.variance.batches import Cutter, Rows
-    from betahat.variance.dummies import arrange
+    from betahat.variance.dummies import arrange, widened_grams
 
     try:
-        dummies = arrange(absorber, nested) if absorber and not all(nested) else None
-        size = width + (0 if dummies is None else dummies.rest.size)
-        if max(count, reps) * size**2 > _MOST_CELLS or (dummies is not None and dummies.crosses):
-            return None
-        rows = Rows(in_rows(problem, own.basis), sample.codes(name), count, sample.weights(), None)
-        return Cutter(rows, np.zeros((width, width)), dummies).grams()
+        dummies = arrange(absorber, nested, joined=min(room, _MOST_JOINED))
     except TooLarge:
         return None
+    return widened_grams(problem, name, own.basis, dummies)

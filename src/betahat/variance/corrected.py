@@ -82,7 +82,7 @@ def _cut(
         return found
 
     if not matter and sums_cheaply(problem, basis, count):
-        grams = cluster_grams(problem, name, basis, 3 if separate else 1)
+        grams, _ = cluster_grams(problem, name, basis, 3 if separate else 1)
         if not separate:
             return _Summed(grams[0], -inverse(grams[0].sum(axis=0)), False)
         grams[1] /= unit
@@ -91,9 +91,19 @@ def _cut(
         return _Summed(np.block([[grams[0], grams[1]], [grams[1], grams[2]]]), metric, True)
 
     from betahat.variance.batches import Cutter, Rows
-    from betahat.variance.dummies import arrange
+    from betahat.variance.dummies import arrange, widened_grams
 
     dummies = arrange(absorber, nested, unit) if absorber is not None and matter else None
+    if (
+        dummies
+        and not (separate or dummies.crosses)
+        and sums_cheaply(problem, basis, count, dummies.rest.size)
+    ):
+        grams = widened_grams(problem, name, basis, dummies)
+        metric = np.zeros(grams.shape[1:])
+        metric[:width, :width] = inverse(grams[:, :width, :width].sum(axis=0))
+        metric[width:, width:] = dummies.inverse[:-1, :-1]
+        return _Summed(grams, -metric, False)
     columns, weights = in_rows(problem, basis), sample.weights()
     total = columns.T @ (columns if weights is None else columns * (weights / unit)[:, None])
     measure, analytic = weights, None

@@ -13,7 +13,7 @@ from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 from betahat.variance.base import Covariance, Vcov, ratio
 
-_FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
+FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Robust(Vcov):
             summed = scores(block)
             if leverage is not None:
                 room = 1 - leverage(block)
-                exact = room < _FITTED_EXACTLY
+                exact = room < FITTED_EXACTLY
                 inflation = np.where(exact, np.inf, room) ** -power
                 scale = inflation if scale is None else scale * inflation
                 if exact.any():

@@ -11,16 +11,18 @@ Off its diagonal, P^st is F_s J F_t' with few or sparse columns in F, so it is n
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from betahat.numerics.arrays import Floats, Positions
+from betahat.numerics.arrays import Floats, Mask, Positions
+from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance.adjustment import Adjusted, transposed
 
-_DIRECT = 400  # up to this many clusters, P is small enough to build after all
-_HEAVY = 16
+_DIRECT = 150  # up to this many clusters, P is small enough to build after all
+_HEAVY = 1e3  # a cluster is, if removing its own term would cancel more than this factor
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,7 +45,10 @@ class _Side:
     crossing: Any = None
     mapped: Any = None
 
-    def rows(self, index: Positions) -> _Side:
+    def rows(self, chosen: Mask) -> _Side:
+        if chosen.all():
+            return self
+        index = np.flatnonzero(chosen)
         parts = (self.main, self.crossing, self.mapped)
         return _Side(*(None if part is None else part[index] for part in parts))
 
@@ -91,60 +96,73 @@ def degrees(parts: list[Gathered], metric: Floats, crossing_metric: Any) -> Floa
     implied = np.concatenate([part.implied for part in parts], axis=1)
     position = np.empty(count, np.intp)
     position[clusters] = np.arange(count)
-    found = np.full(len(own), np.nan)
-    for family, total in enumerate(own.sum(axis=1)):
+    crossing = [(position[x[0]], *x[1:]) for part in parts if (x := part.crossing) is not None]
+    tabulate_crossing = crossing and _tabulator(crossing, (count, crossing_metric.shape[0]))
+    tabulate = None
+    if parts[0].place is not None:
+        entries = [(position[part.clusters, None], part.place, part.main) for part in parts]
+        tabulate = _tabulator(entries, (count, len(metric)))
+
+    def eta(family: int) -> float:
+        total = own[family].sum(axis=0)
         scale = np.sqrt(np.abs(total.diagonal()))
         if not scale.all():
-            continue
+            return np.nan
         values, vectors = np.linalg.eigh(total / scale / scale[:, None])
         if values[0] <= 1e-12:  # no cluster says anything about some contrast
-            continue
+            return np.nan
         standard = (vectors / np.sqrt(values)).T / scale
-        sides = _sides(parts, family, standard, position, len(metric), crossing_metric)
+        if tabulate is None:
+            mains = _mixed(standard, np.concatenate([part.main[family] for part in parts], axis=1))
+        else:
+            mains = tabulate(family, standard)
+        sides = [_Side(main) for main in mains]
+        if tabulate_crossing:
+            tables = zip(mains, tabulate_crossing(family, standard))
+            sides = [_Side(main, x, _mapped(x, crossing_metric)) for main, x in tables]
         diagonal, inside = (_standardised(x[family], standard) for x in (own, implied))
         if sides[0].crossing is not None:
             for s, t in np.ndindex(standard.shape):
                 inside[:, s, t] += (sides[s].crossing * sides[t].mapped).sum(axis=1)
         q = len(sides)
-        found[family] = q * (q + 1) / (_spread(diagonal) + _off_diagonal(sides, metric, inside))
-    return found
+        alone = _spread(diagonal)
+        return q * (q + 1) / (alone + _off_diagonal(sides, metric, inside, alone))
+
+    if sum(part.main.size for part in parts) + sum(x[2].size for x in crossing) < 2**18:
+        return np.array([eta(family) for family in range(len(own))])
+    with single_blas():
+        return np.array(list(map_ordered(eta, range(len(own)))))
 
 
 def _standardised(stack: Floats, standard: Floats) -> Floats:
     return stack * standard**2 if standard.size == 1 else standard @ stack @ standard.T
 
 
-def _sides(
-    parts: list[Gathered],
-    family: int,
-    standard: Floats,
-    position: Positions,
-    width: int,
-    crossing_metric: Any,
-) -> list[_Side]:
-    """F for each standardised contrast of one family."""
-    count = len(position)
-    entries: list[Any]
-    if parts[0].place is None:
-        stacked = np.concatenate([part.main[family] for part in parts], axis=1)
-        mains = list(np.tensordot(standard, stacked, 1))
-    else:
-        entries = [(position[part.clusters, None], part.place, part.main) for part in parts]
-        mains = _tables(entries, family, standard, (count, width))
-    entries = [(position[x[0]], *x[1:]) for part in parts if (x := part.crossing) is not None]
-    if not entries:
-        return [_Side(main) for main in mains]
-    crossing = _tables(entries, family, standard, (count, crossing_metric.shape[0]))
-    return [_Side(main, x, x @ crossing_metric) for main, x in zip(mains, crossing)]
+def _mixed(standard: Floats, contrasts: Floats) -> Floats:
+    """The standardised contrasts, from a new array that has the given ones along its first axis."""
+    if standard.size > 1:
+        return np.tensordot(standard, contrasts, 1)
+    contrasts *= standard.item()
+    return contrasts
 
 
-def _tables(entries: list[Any], family: int, standard: Floats, shape: tuple[int, int]) -> list[Any]:
+def _mapped(crossing: Any, metric: Any) -> Any:
+    plain = metric.nnz == metric.shape[0] and (metric.diagonal() == -1).all()
+    return -crossing if plain else crossing @ metric
+
+
+def _tabulator(entries: list[Any], shape: tuple[int, int]) -> Callable[[int, Floats], list[Any]]:
+    """From the batches' (rows, columns, values): a family's standardised columns of F."""
     from betahat.variance.dummies import table
 
     rows = np.concatenate([np.broadcast_to(r, c.shape).ravel() for r, c, _ in entries])
     columns = np.concatenate([c.ravel() for _, c, _ in entries])
-    values = np.concatenate([v[family].reshape(len(standard), -1) for _, _, v in entries], axis=1)
-    return [table(rows, columns, row, shape) for row in standard @ values]
+
+    def tabulate(family: int, standard: Floats) -> list[Any]:
+        values = np.concatenate([v[family].reshape(len(standard), -1) for *_, v in entries], axis=1)
+        return [table(rows, columns, row, shape) for row in _mixed(standard, values)]
+
+    return tabulate
 
 
 def _spread(diagonal: Floats) -> float:
@@ -153,21 +171,32 @@ def _spread(diagonal: Floats) -> float:
     return float(np.vdot(diagonal, transposed(diagonal)) + traces @ traces)
 
 
-def _off_diagonal(sides: list[_Side], metric: Floats, inside: Floats) -> float:
+def _off_diagonal(sides: list[_Side], metric: Floats, inside: Floats, alone: float) -> float:
     """The sum over pairs of different clusters. `inside` (G, q, q) is the diagonal of F J F'.
 
     Taking that diagonal from a sum over all pairs cancels badly for a cluster of high leverage,
-    so the rows of P for the heaviest few are written out.
+    so such clusters' rows of P are written out. `alone` is the size of the answer, at least.
     """
     count, q = inside.shape[:2]
-    heavy, light = np.arange(count), np.arange(0)
-    if count > max(_DIRECT, min(len(metric), 3000)):
-        ranked = np.argpartition(-np.abs(np.einsum("gss->g", inside)), _HEAVY)
-        heavy, light = ranked[:_HEAVY], np.sort(ranked[_HEAVY:])
-    # A pair of a heavy and a light cluster stands for its mirror image too.
-    weight = np.full(count, 2.0)
-    weight[heavy] = 1.0
-    written = [side.rows(heavy) for side in sides]
+    is_heavy = np.einsum("gst,gst->g", inside, inside) > _HEAVY * alone
+    if count <= min(max(_DIRECT, len(metric)), 3000):
+        is_heavy[:] = True
+    total = _written_out(sides, metric, is_heavy) if is_heavy.any() else 0.0
+    if is_heavy.all():
+        return total
+    light = [side.rows(~is_heavy) for side in sides]
+    for s, t in itertools.combinations_with_replacement(range(q), 2):
+        one, other = light[s], light[t]
+        first = _all_pairs(one, other, other, one, metric)
+        total += 2 * (first if s == t else first + _all_pairs(one, one, other, other, metric))
+    return total - _spread(inside[~is_heavy])
+
+
+def _written_out(sides: list[_Side], metric: Floats, is_heavy: Mask) -> float:
+    """The sum over the pairs of different clusters of which one or both are heavy."""
+    heavy, q = np.flatnonzero(is_heavy), len(sides)
+    weight = 2.0 - is_heavy  # a pair of a heavy and a light cluster stands for its mirror image too
+    written = [side.rows(is_heavy) for side in sides]
     mapped = [side.main @ metric for side in written]
 
     def block(s: int, t: int) -> Floats:
@@ -186,15 +215,7 @@ def _off_diagonal(sides: list[_Side], metric: Floats, inside: Floats) -> float:
         total += summed(values, values) if s == t else 2 * summed(values, block(t, s))
         if s == t:
             traces = values if s == 0 else traces + values
-    total += total if q == 1 else summed(traces, traces)
-    if len(light):
-        rest = [side.rows(light) for side in sides]
-        for s, t in itertools.combinations_with_replacement(range(q), 2):
-            one, other = rest[s], rest[t]
-            first = _all_pairs(one, other, other, one, metric)
-            total += 2 * (first if s == t else first + _all_pairs(one, one, other, other, metric))
-        total -= _spread(inside[light])
-    return total
+    return total + (total if q == 1 else summed(traces, traces))
 
 
 def _all_pairs(a: _Side, b: _Side, c: _Side, d: _Side, metric: Floats) -> float:

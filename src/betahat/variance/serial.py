@@ -10,15 +10,18 @@ import numpy as np
 from betahat.design.request import Needs
 from betahat.errors import DataError, OptionError
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats, Positions
+from betahat.numerics.arrays import Codes, Floats, Positions
 from betahat.numerics.periods import Periods, Step, check_step, time_order
+from betahat.numerics.threads import map_ordered
+from betahat.sources.base import total
 from betahat.sources.identifiers import factorise
-from betahat.variance.bartlett import bartlett_sum
+from betahat.variance import bartlett
 from betahat.variance.base import Covariance, Vcov, check_column, check_whole, ratio
-from betahat.variance.sums import Grouping, group_scores, row_scores
+from betahat.variance.sums import Grouping, block_scores, group_scores, side_by_side
 
-_MOST_LAG = 10**9
+_MOST_LAG = 10**8
 _FEW_PERIODS = 20
+_STRETCH = 2**14
 
 
 class _Serial(Vcov):
@@ -35,44 +38,36 @@ class _Serial(Vcov):
         check_step(self.step)
 
     @abstractmethod
-    def _series(self, estimate: Estimate) -> _Series:
-        """The scores, and where they lie in time."""
+    def _sum(self, estimate: Estimate) -> tuple[Floats, int]:
+        """The weighted sum of the scores' products, and the number of distinct periods."""
 
-    def _lag(self, series: _Series) -> int:
-        if series.periods < 2:
+    @abstractmethod
+    def _name(self) -> str: ...
+
+    def _lag(self, count: int) -> int:
+        if count < 2:
             raise DataError(
-                f"Time column {self.time!r} has one period in the rows used, and {series.name} "
+                f"Time column {self.time!r} has one period in the rows used, and {self._name()} "
                 "needs at least two. Choose another column or step, or vcov='HC1'."
             )
-        return default_lag(series.periods) if self.lag is None else int(self.lag)
+        return default_lag(count) if self.lag is None else int(self.lag)
 
     def meat(self, estimate: Estimate) -> Floats:
-        series = self._series(estimate)
-        return bartlett_sum(series.scores, series.gaps, self._lag(series), series.order)
+        return self._sum(estimate)[0]
 
     def compute(self, estimate: Estimate) -> Covariance:
-        series = self._series(estimate)
-        lag, count = self._lag(series), series.periods
-        core = bartlett_sum(series.scores, series.gaps, lag, series.order)
+        core, count = self._sum(estimate)
         core *= count / (count - 1) * ratio(estimate.nobs - 1, estimate.df_resid)
-        notes = []
-        if len(series.gaps) < count and (count < _FEW_PERIODS or 2 * lag > count):
+        lag, notes = self._lag(count), []
+        # With units, the errors rest on their number instead.
+        if not self.needs.identifiers and (count < _FEW_PERIODS or 2 * lag > count):
             notes.append(
-                f"{series.name} errors rest on {count:,} periods with a lag of {lag:,}, and tend "
+                f"{self._name()} errors rest on {count:,} periods with a lag of {lag:,}, and tend "
                 "to be too small unless the periods are many and the lag is a small share of them."
             )
         chosen = f"lag {lag:,}{' by default' * (self.lag is None)}"
-        label = f"{series.name} ({chosen}, {count:,} periods of {self.time})"
+        label = f"{self._name()} ({chosen}, {count:,} periods of {self.time})"
         return Covariance(core, count - 1, label, tuple(notes), {self.time: count})
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Series:
-    name: str
-    periods: int  # how many distinct ones
-    scores: Floats  # (k, rows)
-    order: Positions | None  # of the rows by unit and time, unless that is their own
-    gaps: Periods  # from each row to the next, in that order
 
 
 @dataclass(frozen=True)
@@ -102,7 +97,10 @@ class NeweyWest(_Serial):
     def needs(self) -> Needs:
         return Needs(() if self.panel is None else (self.panel,), (self.time,))
 
-    def _series(self, estimate: Estimate) -> _Series:
+    def _name(self) -> str:
+        return "Newey-West" if self.panel is None else f"Newey-West within {self.panel}"
+
+    def _sum(self, estimate: Estimate) -> tuple[Floats, int]:
         sample = estimate.problem.sample
         if sample.nobs != sample.rows:
             raise OptionError(
@@ -111,23 +109,16 @@ class NeweyWest(_Serial):
             )
         period = sample.periods(self.time, self.step)
         unit = None if self.panel is None else sample.codes(self.panel)
-        advice = (
-            "For a panel, name its units with panel=, or use DriscollKraay."
-            if unit is None
-            else f"Keep one row for each {self.panel!r} and period, or use Cluster({self.panel!r})."
-        )
-        order: Positions | None = time_order(self.time, period, unit, advice=advice)
-        assert order is not None
-        if (order[1:] > order[:-1]).all():
-            order = None
-        gaps = np.diff(period if order is None else period.take(order))
-        count = len(period)
-        if unit is not None:
-            count = len(factorise(period).levels)
-            ordered = unit if order is None else unit.take(order)
-            np.putmask(gaps, ordered[1:] != ordered[:-1], _MOST_LAG + 1)
-        name = "Newey-West" if self.panel is None else f"Newey-West within {self.panel}"
-        return _Series(name, count, row_scores(estimate), order, gaps)
+        count = len(period) if unit is None else _distinct(period)
+        lag = self._lag(count)
+        times = period if unit is None else _end_to_end(period, unit, lag)
+        order = None
+        if not (times[1:] > times[:-1]).all():
+            advice = "For a panel, name its units with panel=, or use DriscollKraay."
+            if self.panel is not None:
+                advice = f"Keep one row for each {self.panel!r} and period, or use Cluster."
+            order = time_order(self.time, period, unit, advice=advice)
+        return _over_rows(estimate, times, order, lag), count
 
 
 @dataclass(frozen=True)
@@ -146,16 +137,55 @@ class DriscollKraay(_Serial):
     def needs(self) -> Needs:
         return Needs(values=(self.time,))
 
-    def _series(self, estimate: Estimate) -> _Series:
+    def _name(self) -> str:
+        return "Driscoll-Kraay"
+
+    def _sum(self, estimate: Estimate) -> tuple[Floats, int]:
         found = factorise(estimate.problem.sample.periods(self.time, self.step))
-        codes, levels = found.codes, found.levels.to_numpy()
-        order = np.argsort(levels)
-        (sums,) = group_scores(estimate, [Grouping(len(levels), codes=codes)])
-        gaps: Periods = np.diff(levels[order])
-        scores = np.ascontiguousarray(sums.T)
-        return _Series("Driscoll-Kraay", len(levels), scores, order, gaps)
+        times = found.levels.to_numpy()
+        lag, order = self._lag(len(times)), np.argsort(times)
+        (sums,) = group_scores(estimate, [Grouping(len(times), codes=found.codes)])
+        return bartlett.bartlett_sum(sums[order].T, times[order], lag), len(times)
 
 
 def default_lag(periods: int) -> int:
     """Newey and West's (1994) rule for the Bartlett kernel."""
     return int(4 * (periods / 100) ** (2 / 9))
+
+
+def _distinct(period: Periods) -> int:
+    span = int(period.max()) + 1
+    if span <= 256 and np.bincount(period[:4096], minlength=span).all():
+        return span  # a panel's first units usually show them all
+    return len(factorise(period).levels)
+
+
+def _end_to_end(period: Periods, unit: Codes, lag: int) -> Periods:
+    """Times on one line, on which the units follow each other more than `lag` apart."""
+    if period.max() > _MOST_LAG:  # shorten the gaps that no pair spans, so that nothing overflows
+        distinct, place = np.unique(period, return_inverse=True)
+        period = np.cumsum(np.minimum(np.diff(distinct, prepend=distinct[0]), lag + 1))[place]
+    times = np.multiply(unit, int(period.max()) + lag + 1, dtype=np.int64)
+    times += period
+    return times
+
+
+def _over_rows(estimate: Estimate, times: Periods, order: Positions | None, lag: int) -> Floats:
+    """The Bartlett sum of the rows' scores. `order` sorts the rows by time, unless they are."""
+    problem, scores = estimate.problem, estimate.scores()
+    compiled = problem.sample.encoder.compiled
+    if order is None:
+        stretches = problem.reduce(
+            lambda block: bartlett.stretch(
+                block_scores(scores, block), times[block.span], lag, compiled
+            )
+        )
+    else:
+        rows = side_by_side(problem, lambda block: block_scores(scores, block).T, scores.width)
+
+        def stretch(start: int) -> bartlett.Stretch:
+            some = order[start : start + _STRETCH]
+            return bartlett.stretch(rows.take(some, axis=0).T, times.take(some), lag, compiled)
+
+        stretches = total(map_ordered(stretch, range(0, len(order), _STRETCH)))
+    return scores.directions.T @ bartlett.joined(stretches, lag, compiled) @ scores.directions

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from betahat.moments.estimate import Estimate
+from betahat.moments.estimate import Estimate, Scores
 from betahat.moments.problem import Problem
 from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats
@@ -20,19 +20,18 @@ _STEADY = 2.0**13
 _FEW_DUMMIES = 6
 
 
+def block_scores(scores: Scores, block: Block) -> Floats:
+    """(width, rows): w e times the columns of `scores`; its `directions` turn them into w e q."""
+    values = products.dense(scores(block))
+    factor = scores.residual @ values
+    values *= factor if block.weights is None else factor * block.weights
+    return values
+
+
 def row_scores(estimate: Estimate) -> Floats:
     """(k, n): w e q for each row."""
     scores = estimate.scores()
-    both = np.column_stack([scores.directions, scores.residual])
-
-    def by_row(block: Block) -> Floats:
-        values = products.combine(scores(block), both)
-        if block.weights is not None:
-            values[-1] *= block.weights
-        values[:-1] *= values[-1]
-        return values[:-1]
-
-    return estimate.problem.collect(by_row)
+    return estimate.problem.collect(lambda block: scores.directions.T @ block_scores(scores, block))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,52 +80,70 @@ def lone_scores(estimate: Estimate, grouped: Codes | None) -> Floats:
     return scores.directions.T @ sums @ scores.directions
 
 
+def side_by_side(problem: Problem, compute: Callable[[Block], Floats], width: int) -> Floats:
+    """(n, width) from each block's (rows, width), so that rows can be picked in any order fast."""
+    whole = f"V{8 * width}"  # `collect` wants one element a row
+    joined = problem.collect(lambda block: np.ascontiguousarray(compute(block)).view(whole)[:, 0])
+    return joined[:, None].view(np.float64)
+
+
 def in_rows(problem: Problem, matrix: Floats) -> Floats:
-    """(n, c): the columns times `matrix`, with each row's numbers side by side in memory."""
-    c = matrix.shape[1]
+    """(n, c): the columns times `matrix`."""
 
     def rows(block: Block) -> Floats:
-        out = np.empty((block.rows, c))
+        out = np.empty((block.rows, matrix.shape[1]))
         for span, slab in reader(block).slabs():
             np.matmul(slab.T, matrix, out=out[span])
-        return out.view(f"V{8 * c}")[:, 0]  # `collect` wants one element a row
+        return out
 
-    return problem.collect(rows)[:, None].view(np.float64)
+    return side_by_side(problem, rows, matrix.shape[1])
 
 
-def sums_cheaply(problem: Problem, matrix: Floats, count: int) -> bool:
-    """Whether `cluster_grams` is quicker and smaller than holding the rows."""
+def sums_cheaply(problem: Problem, matrix: Floats, count: int, further: int = 0) -> bool:
+    """Whether `cluster_grams`, widened by `further` columns, is better than holding the rows."""
     c, rows = matrix.shape[1], problem.sample.rows
-    if count * c > 2 * rows or count * c**2 > 2**25:
+    if count * (c + further) > 2 * rows or count * (c + further) ** 2 > 2**25:
         return False
     if c <= 16 or not _sums_raw(problem, matrix, count):
         return c <= 16
     return sum(1 if _is_wide(p) else _size(p) for p in problem.sample.head(1).pieces) <= 16
 
 
-def cluster_grams(problem: Problem, name: str, matrix: Floats, powers: int = 1) -> Floats:
-    """(powers, G, c, c): each cluster's cross-products of the columns times `matrix` (m, c).
+def cluster_grams(
+    problem: Problem, name: str, matrix: Floats, powers: int = 1, dummies: Sequence[Coded] = ()
+) -> tuple[Floats, Floats]:
+    """Each cluster's cross-products (powers, G, c, c) of the columns times `matrix` (m, c).
 
     With one power they are weighted as the fit is. With more, the i-th has the frequency weights
-    times the analytic weights to the power i.
+    times the analytic weights to the power i. The same pass gives the columns' weighted products
+    (size, c) with the sum of `dummies`, which have a row for each of the sample's.
     """
     count = problem.sample.size(name)
     raw = _sums_raw(problem, matrix, count)
-    width = matrix.shape[0 if raw else 1]
+    width, size = matrix.shape[0 if raw else 1], dummies[0].size if dummies else 0
 
-    def add(block: Block, sums: Floats) -> None:
-        scales = [block.weights]
-        if powers > 1:
-            assert block.weights is not None
-            analytic = block.weights if block.freq is None else block.weights / block.freq
-            scales = [block.freq, block.weights, block.weights * analytic]
-        source = block if raw else block.holding(products.combine(block, matrix))
-        _add_grams(source, block.ids[name], scales, sums)
+    def summarise(run: Iterable[Block]) -> tuple[Floats, Floats]:
+        packed, sums = np.zeros((powers, count, width * (width + 1) // 2)), np.zeros((size, width))
+        for block in run:
+            scales = [block.weights]
+            if powers > 1:
+                assert block.weights is not None
+                analytic = block.weights if block.freq is None else block.weights / block.freq
+                scales = [block.freq, block.weights, block.weights * analytic]
+            if not raw:
+                block = block.holding(products.combine(block, matrix))
+            elif dummies:  # take the effects out once, not twice
+                block = block.holding(products.dense(block))
+            _add_grams(block, block.ids[name], scales, packed)
+            if dummies:
+                groups = [(coded.cut(block.span), sums) for coded in dummies]
+                products.add_group_sums(block, groups, block.weights)
+        return packed, sums
 
-    packed = problem.accumulate((powers, count, width * (width + 1) // 2), add)
+    packed, sums = problem.fold(summarise, least_rows=4 * (powers * count * width + size))
     index = np.arange(width)
     grams = packed.take(_packed(index[:, None], index), axis=2)
-    return matrix.T @ grams @ matrix if raw else grams
+    return (matrix.T @ grams @ matrix, sums @ matrix) if raw else (grams, sums)
 
 
 def _sums_raw(problem: Problem, matrix: Floats, count: int) -> bool:
@@ -164,7 +181,7 @@ def _add_grams(block: Block, codes: Codes, scales: list[Floats | None], sums: Fl
                     table.ravel(), cells, (pairs if scale is None else pairs * scale[rows]).ravel()
                 )
         return
-    from betahat.variance import gram_kernels
+    from betahat.variance import sum_kernels
 
     # A wide factor's dummies stay codes: a row has one of them, so it is one column that moves.
     starts = np.cumsum([0, *map(_size, block.pieces)])
@@ -188,6 +205,6 @@ def _add_grams(block: Block, codes: Codes, scales: list[Floats | None], sums: Fl
             factor = np.ones(slab.shape[1]) if scale is None else np.array(scale[rows], np.float64)
             if moving:
                 moved = np.ascontiguousarray(shifts[:, rows])
-                gram_kernels.add_moving(slab, factor, codes[rows], places, which, moved, table)
+                sum_kernels.add_moving(slab, factor, codes[rows], places, which, moved, table)
             else:
-                gram_kernels.add_products(slab, factor, codes[rows], table)
+                sum_kernels.add_products(slab, factor, codes[rows], table)
