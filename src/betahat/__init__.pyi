@@ -2,6 +2,8 @@ __version__: str
 
 from . import lab as lab
 from . import theory as theory
+from .api.gls import gls as gls
+from .api.iv import iv as iv
 from .api.many import fit_many as fit_many
 from .api.ols import ols as ols
 from .api.quantile import quantile as quantile
@@ -15,7 +17,11 @@ from .errors import DataError as DataError
 from .errors import FormulaError as FormulaError
 from .errors import IdentificationError as IdentificationError
 from .errors import OptionError as OptionError
+from .estimators.gls_ar1 import AR1 as AR1
+from .estimators.gls_variance import Variance as Variance
 from .fits.base import Fit as Fit
+from .fits.gls import GlsFit as GlsFit
+from .fits.iv import IvFit as IvFit
 from .fits.many import ManyFits as ManyFits
 from .fits.ols import OlsFit as OlsFit
 from .fits.process import QuantileProcess as QuantileProcess

@@ -1,0 +1,207 @@
+"""The result of generalised least squares."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from betahat.errors import OptionError
+from betahat.estimators.gls import GlsEstimate
+from betahat.estimators.gls_ar1 import Serial
+from betahat.estimators.gls_known import Known
+from betahat.estimators.gls_variance import Scedastic
+from betahat.fits.base import Fit
+from betahat.fits.ols import OlsFit
+from betahat.inference import effects, statistics, wald
+from betahat.inference.results import Test
+from betahat.numerics import distributions
+from betahat.report.summary import Summary, amount
+from betahat.variance import Vcov, resolve
+
+_SHORT_PANEL = 30  # periods; with fewer, unit effects bias rho by more than about 0.05
+
+
+def check_vcov(estimate: GlsEstimate, errors: object, option: Vcov) -> None:
+    """Refuse the one vcov that would not be that of the transformed rows."""
+    absorbed = estimate.problem.effects is not None
+    if isinstance(errors, Serial) and absorbed and getattr(option, "kind", None) == "CR2":
+        raise OptionError(
+            "CR2 is not defined for AR1 with absorbed effects. Use kind='CR1' or 'CR3', or write "
+            "the effects as regressors, with C()."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlsFit(Fit):
+    """A GLS fit: least squares on transformed rows.
+
+    `resid` and `fitted` are in the outcome's units. The sums of squares, `sigma`, `r2` and every
+    vcov are those of the transformed rows, with the transform taken as known.
+    """
+
+    _estimate: GlsEstimate
+    _errors: Serial | Scedastic | Known
+
+    _scalars = (
+        *("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2"),
+        *("ss_total", "ss_model", "ss_resid", "loglik", "rho"),
+    )
+
+    @property
+    def estimator(self) -> str:
+        if isinstance(self._errors, Serial):
+            return "Prais-Winsten GLS"
+        return "Feasible GLS" if isinstance(self._errors, Scedastic) else "GLS"
+
+    @property
+    def rho(self) -> float:
+        """The errors' autocorrelation, in a fit with `AR1`."""
+        if not isinstance(self._errors, Serial):
+            raise AttributeError("Only a fit with errors=AR1(...) has a rho.")
+        return self._errors.rho
+
+    @property
+    def variance_model(self) -> OlsFit:
+        """The regression of the log squared OLS residuals, in a fit with `Variance`."""
+        if not isinstance(self._errors, Scedastic):
+            raise AttributeError("Only a fit with errors=Variance(...) has a variance_model.")
+        option = resolve("iid")
+        return OlsFit(self._errors.estimate, option, option.compute(self._errors.estimate))
+
+    @property
+    def sigma(self) -> float:
+        """The standard error of the transformed residuals; in AR(1), of the innovations."""
+        return math.sqrt(self._estimate.sigma2)
+
+    @property
+    def ss_total(self) -> float:
+        """What GLS on the constant alone leaves; with no constant, the outcome's whole sum."""
+        return statistics.ss_total(self._estimate)
+
+    @property
+    def ss_model(self) -> float:
+        """`ss_total - ss_resid`."""
+        return statistics.ss_model(self._estimate)
+
+    @property
+    def ss_resid(self) -> float:
+        """The sum of the squared transformed residuals."""
+        return self._estimate.ss_resid
+
+    @property
+    def r2(self) -> float:
+        """Buse's R-squared: the share of `ss_total` that the model explains."""
+        return statistics.share(self.ss_model, self.ss_total)
+
+    @property
+    def adj_r2(self) -> float:
+        """`r2` adjusted for the number of coefficients and absorbed effects."""
+        return statistics.adj_r2(self._estimate)
+
+    @property
+    def within_r2(self) -> float:
+        """The share that the regressors explain of what the absorbed effects leave."""
+        return statistics.within_r2(self._estimate)
+
+    @property
+    def loglik(self) -> float:
+        """The Gaussian log-likelihood of the untransformed outcome, at the fitted covariance."""
+        return statistics.loglik(self._estimate)
+
+    @property
+    def leverage(self) -> pd.Series:
+        """The leverage of each transformed row, absorbed effects included."""
+        return self._by_row(self._live.problem.collect(self._estimate.leverage_of()), "leverage")
+
+    @property
+    def whitened_resid(self) -> pd.Series:
+        """The transformed residuals. If `errors` is right, they are uncorrelated with one variance."""
+        estimate = self._estimate
+        resid, sample = self._live.problem.combine(estimate.residual), estimate.problem.sample
+        if sample.encoder.weights is not None:
+            resid *= np.sqrt(sample.numbers(sample.encoder.weights))
+        return self._by_row(resid, "whitened_resid")
+
+    def fixef(self) -> dict[str, pd.Series]:
+        """The absorbed effects' values: a Series by level for each effect and each varying slope."""
+        return effects.fixef(self._estimate)
+
+    def f_test(self) -> Test:
+        """The Wald test, under this fit's vcov, that every coefficient but the intercept is zero."""
+        return wald.all_slopes(self._estimate, self._covariance)
+
+    def with_vcov(self, vcov: str | Vcov) -> Self:
+        """The same fit with other standard errors, computed on the transformed rows."""
+        check_vcov(self._estimate, self._errors, resolve(vcov))
+        return super().with_vcov(vcov)
+
+    def predict(
+        self, new: Any, interval: str | None = None, level: float = 0.95
+    ) -> pd.Series | pd.DataFrame:
+        """As `Fit.predict`. It gives x'b, and does not carry a last residual forward.
+
+        A prediction interval adds the variance of a new error of weight 1: the fitted one under
+        `Variance`, and sigma^2 / (1 - rho^2) under `AR1`.
+        """
+        if interval != "prediction":
+            return super().predict(new, interval, level)
+        if isinstance(self._errors, Known):
+            raise OptionError(
+                "A known covariance does not give the variance of a new row, so there is no "
+                "prediction interval. Use interval='confidence'."
+            )
+        if isinstance(self._errors, Serial):
+            relative = 1 / (1 - self.rho**2)
+        else:
+            relative = np.exp(self.variance_model.predict(new).to_numpy())
+        mean = super().predict(new, "confidence", level)
+        critical = distributions.t_critical(level, np.min(self._covariance.dof))
+        half = np.hypot(mean["upper"] - mean["fit"], critical * self.sigma * np.sqrt(relative))
+        return mean.assign(lower=mean["fit"] - half, upper=mean["fit"] + half)
+
+    def summary(self) -> Summary:
+        """The coefficient table with what a reader needs beside it. Printing a fit shows this."""
+        summary, given = super().summary(), self._estimate.original.sample.encoder.weights
+        details = [pair for pair in summary.details if pair[0] != "Analytic weights"]
+        details += [] if given is None else [("Analytic weights", given)]
+        return replace(summary, details=[("Errors", self._described()), *details])
+
+    def _described(self) -> str:
+        errors = self._errors
+        if isinstance(errors, Known):
+            return "known variances" if errors.diagonal else "known covariance"
+        if isinstance(errors, Scedastic):
+            return f"log variance linear in {errors.option.terms}"
+        text = f"AR(1) in {errors.option.time}"
+        if errors.option.panel is not None:
+            text += f" within {errors.option.panel} ({errors.units:,} units)"
+        return text + f", with {errors.gaps:,} gap{'s' * (errors.gaps > 1)}" * bool(errors.gaps)
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("R²", f"{self.r2:.4f}")]
+        if isinstance(self._errors, Serial):
+            facts.append(
+                ("rho", f"{self.rho:.4f}{' (given)' * (self._errors.option.rho is not None)}")
+            )
+        return [*facts, ("Residual std. error", f"{amount(self.sigma)} on {self.df_resid:,} df")]
+
+    def _notes(self) -> list[str]:
+        errors = self._errors
+        if isinstance(errors, Scedastic) and errors.exact:
+            return [
+                f"Rows fitted exactly, and so left out of the variance model: {errors.exact:,}."
+            ]
+        if isinstance(errors, Serial) and errors.option.rho is None and errors.option.panel:
+            periods = self.nobs / errors.units
+            parameters = self.nobs - self.df_resid
+            if parameters >= errors.units > 1 and periods < _SHORT_PANEL:
+                return [
+                    f"With unit effects and {periods:.3g} periods a unit, rho is biased downward. "
+                    f"The coefficients are not; Cluster({errors.option.panel!r}) gives errors that "
+                    "do not rest on rho."
+                ]
+        return []

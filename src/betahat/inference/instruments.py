@@ -1,0 +1,135 @@
+"""Tests of an IV model: its instruments' strength and validity, and the need for them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.errors import IdentificationError, OptionError, listing
+from betahat.estimators.iv import IvEstimate, gmm, two_stage
+from betahat.estimators.iv_stages import auxiliary
+from betahat.inference.results import Test, chi2_test
+from betahat.inference.wald import all_zero
+from betahat.moments.estimate import Estimate
+from betahat.numerics import distributions
+from betahat.numerics.arrays import Floats
+from betahat.variance import Covariance, Vcov
+from betahat.variance.robust import Classical, Robust
+
+
+def last_zero(found: Estimate, covariance: Covariance, count: int, name: str, null: str) -> Test:
+    """The F test that the last `count` coefficients are zero; infinite if the fit is exact."""
+    k = len(found.coef)
+    test = replace(all_zero(found, covariance, np.arange(k - count, k), null), name=name)
+    if found.df_resid and not found.ss_resid:
+        stat, pvalue = (np.inf, 0.0) if found.coef[k - count :].any() else (np.nan, np.nan)
+        return replace(test, stat=stat, pvalue=pvalue)
+    return test
+
+
+def first_stage_f(estimate: IvEstimate, first: Estimate, covariance: Covariance) -> float:
+    """The F statistic of the excluded instruments in a first stage."""
+    return last_zero(first, covariance, len(estimate.stages.excluded), "", "").stat
+
+
+def _instrument_block(estimate: IvEstimate, covariance: Covariance) -> Floats:
+    """The covariance of a first stage's coefficients on the orthonormal excluded instruments."""
+    return covariance.matrix(np.eye(len(covariance.core))[len(estimate.stages.controls) :])
+
+
+def effective_f(estimate: IvEstimate, covariance: Covariance) -> float:
+    """Montiel Olea and Pflueger's (2013) statistic, from the one first stage's covariance."""
+    stages = estimate.stages
+    explained, left = np.split(stages.x[:, 0], [len(stages.excluded)])
+    spread = np.trace(_instrument_block(estimate, covariance))
+    if np.isnan(spread):
+        return np.nan
+    return float(explained @ explained / spread) if left.any() and spread else np.inf
+
+
+def effective_f_critical(
+    estimate: IvEstimate, covariance: Covariance, bias: float, level: float
+) -> float:
+    """The critical value of their simplified test, by Patnaik's approximation."""
+    from scipy.special import chndtrix
+
+    distributions.check_level(level)
+    if not isinstance(bias, float) or not 0.001 <= bias < 1:
+        raise OptionError(f"bias={bias!r} must be a proportion from 0.001 to 1, such as 0.1.")
+    block, x = _instrument_block(estimate, covariance), 1 / bias
+    if not np.isfinite(block).all():
+        return np.nan
+    spread = np.linalg.eigvalsh(block) if block.any() else np.ones(len(block))
+    spread = spread / spread.sum()
+    dof = (1 + 2 * x) / (spread @ spread + 2 * x * spread[-1])
+    return float(chndtrix(level, dof, x * dof) / dof)
+
+
+def kleibergen_paap(estimate: IvEstimate, option: Vcov, kind: str) -> Test:
+    """Kleibergen and Paap's (2006) test that the first stages fall one short of full rank.
+
+    It comes to a test in one regression: of the worst-instrumented combination of the endogenous
+    terms, on the directions that the other combinations do not use. So the first-stage residuals
+    may be collinear.
+    """
+    if kind not in ("wald", "lm"):
+        raise OptionError(f"kind={kind!r} is not known. Choose 'wald' or 'lm'.")
+    stages, null = estimate.stages, "the model is not identified"
+    q, count = len(stages.excluded), stages.surplus + 1
+    whole = np.linalg.qr(stages.x)[0]
+    instruments, _, axes = np.linalg.svd(whole[:q])
+    span, worst = stages.instrument_span @ instruments, whole @ axes[-1]
+    found = auxiliary(estimate, stages, span, worst, restricted=kind == "lm")
+    if kind == "lm":
+        meat = Covariance(option.meat(found), estimate.df_resid, "")
+        stat = last_zero(found, meat, count, "", null).stat * count
+        return chi2_test("Kleibergen-Paap rk LM test", null, stat, count)
+    test = last_zero(found, option.compute(found), count, "Kleibergen-Paap rk Wald test", null)
+    return replace(test, stat=test.stat * count / q)
+
+
+def overid(estimate: IvEstimate, option: Vcov, weighting: Vcov | None, kind: str | None) -> Test:
+    """Sargan's or Hansen's test. `weighting` is what a GMM estimate was weighted by."""
+    if kind not in (None, "sargan", "hansen"):
+        raise OptionError(f"kind={kind!r} is not known. Choose 'sargan' or 'hansen'.")
+    stages, null = estimate.stages, "the instruments agree"
+    if not stages.surplus:
+        raise IdentificationError(
+            f"There is no overidentifying restriction to test: the model has as many instruments "
+            f"as endogenous terms ({listing(estimate.terms[len(stages.controls) :])}). The test "
+            "needs a further instrument."
+        )
+    classical = isinstance(option, Classical)
+    if kind == "sargan" or (kind is None and classical and weighting is None):
+        own = estimate if weighting is None else two_stage(estimate.problem, stages)
+        explained = np.square(own.errors[: len(stages.excluded)]).sum()
+        stat = own.nobs * explained / own.ss_resid if own.ss_resid else np.nan
+        return chi2_test("Sargan test", null, stat, stages.surplus)
+    if classical or (isinstance(option, Robust) and isinstance(weighting, Robust)):
+        option = weighting or Robust("HC0")
+    if option != weighting:
+        estimate = gmm(two_stage(estimate.problem, stages), option)
+    assert estimate.hansen is not None
+    return chi2_test("Hansen J test", null, estimate.hansen, stages.surplus)
+
+
+def wu_hausman(estimate: IvEstimate, option: Vcov) -> Test:
+    """The F test of the first-stage residuals in the structural equation.
+
+    Residuals that are collinear count once.
+    """
+    stages, kept = estimate.stages, estimate.problem.factor.kept
+    terms = listing(estimate.terms[len(stages.controls) :])
+    count = int(np.isin(stages.endogenous, kept).sum())
+    if not count:
+        raise IdentificationError(
+            f"The instruments reproduce {terms} exactly, so IV is least squares and there is no "
+            "difference to test."
+        )
+    residuals = np.eye(len(stages.y), count, -len(stages.excluded))
+    span = np.linalg.qr(np.column_stack([stages.x, residuals]))[0]
+    # The regressors are in the span, so the residual serves for the outcome, with less to cancel.
+    found = auxiliary(estimate, stages, span, estimate.errors)
+    null = f"{terms} {'are' if len(stages.endogenous) > 1 else 'is'} exogenous"
+    return last_zero(found, option.compute(found), count, "Wu-Hausman test", null)
