@@ -95,6 +95,17 @@ def curve(estimate: Estimate, covariance: Covariance, name: str | None, bins: in
     return Curve(axis.name, grid, fitted(grid), se, cloud, not alone or problem.effects is not None)
 
 
+def through_term(estimate: Estimate, covariance: Covariance) -> Curve:
+    """The line of a model with a constant and one term, along that term, whatever it is made of."""
+    picks = np.eye(len(estimate.residual))[:, [estimate.columns[1], estimate.outcome]]
+    sample = estimate.problem.sample
+    (cloud,) = clouds(sample.reduce, sample.rows, lambda block: products.combine(block, picks))
+    seen = cloud.x if cloud.means is None else np.append(cloud.x, cloud.means[0])
+    rows = np.column_stack([np.ones(_GRID), np.linspace(seen.min(), seen.max(), _GRID)])
+    se = np.sqrt(covariance.variances(rows @ estimate.lift))
+    return Curve(estimate.terms[1], rows[:, 1], rows @ estimate.coef, se, cloud, False)
+
+
 def _ingredients(estimate: Estimate) -> Terms:
     """Each coefficient's ingredients, with a column such as `expersq` made to follow its root."""
     roots = {name: root.node for name, root in parse(estimate).squares.items()}

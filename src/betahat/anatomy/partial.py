@@ -49,37 +49,49 @@ class Partial:
 
     def sentence(self) -> str:
         """The simple regression, in words."""
-        taken = f"With {self.others} taken out of both, the" if self.others else "The"
+        if not self.others:
+            return (
+                f"The slope of {self.outcome} on {self.regressor} is {figure(self.slope, 4)}, and "
+                f"explains {percent(self.partial_r2)} of the variation in {self.outcome}."
+            )
         return (
-            f"{taken} slope of {self.outcome} on {self.regressor} is {figure(self.slope, 4)}. It "
-            f"rests on {percent(self.variation_left)} of the variation in {self.term}, and explains "
+            f"With {self.others} taken out of both, the slope of {self.outcome} on "
+            f"{self.regressor} is {figure(self.slope, 4)}. It rests on "
+            f"{percent(self.variation_left)} of the variation in {self.term}, and explains "
             f"{percent(self.partial_r2)} of what is left of {self.outcome} (the partial R²)."
         )
 
 
 def partials(estimate: Estimate, positions: list[int]) -> list[Partial]:
     """The anatomy of some coefficients of a least-squares or two-stage estimate."""
-    problem, residual, ss_resid = estimate.problem, estimate.residual, estimate.ss_resid
+    problem, residual, ss_resid = estimate.problem, second_stage(estimate), estimate.ss_resid
     if len(estimate.model.endog):
-        residual = np.eye(1, len(residual), estimate.outcome)[0]
-        residual -= estimate.directions @ coordinates(estimate)[:, estimate.outcome]
         ss_resid = float(np.square(problem.factor.triangle @ residual).sum())
     varying, terms = slopes(estimate), estimate.terms
-    effects = [str(effect) for effect in problem.sample.effects]
+    effects, fitted = [str(effect) for effect in problem.sample.effects], {*estimate.model.endog}
+    named = ["fitted " * (j in fitted) + term for j, term in zip(estimate.columns, terms)]
     found = []
     for at in positions:
         row, slope, column = estimate.lift[at], float(estimate.coef[at]), estimate.columns[at]
         ss_x = float(1 / (row @ row))
         x = estimate.directions @ row * ss_x
         centred = estimate.model.formula.intercept and at in varying
-        others = [terms[other] for other in varying if other != at]
-        others = others if len(others) <= 4 else [f"the {len(others):,} other terms"]
+        count = len(varying) - (at in varying)
+        others = [named[other] for other in varying[:5] if other != at]
+        others = others if count <= 4 else [f"the {count:,} other terms"]
         others += [f"the {series(effects)} effects"] * bool(effects)
-        regressor = "fitted " * (column in estimate.model.endog) + terms[at]
-        words = terms[at], regressor, problem.names[estimate.outcome], series(others)
+        words = terms[at], named[at], problem.names[estimate.outcome], series(others)
         squares = ss_x, ss_resid, problem.total_squares(column, centred)
         found.append(Partial(*words, centred, x, residual + slope * x, slope, *squares))
     return found
+
+
+def second_stage(estimate: Estimate) -> Floats:
+    """The residual of the outcome on the first-stage fits; outside IV, just the residual."""
+    if not len(estimate.model.endog):
+        return estimate.residual
+    outcome = np.eye(1, len(estimate.residual), estimate.outcome)[0]
+    return outcome - estimate.directions @ coordinates(estimate)[:, estimate.outcome]
 
 
 def start(estimate: Estimate, partial: Partial) -> str:
@@ -144,6 +156,6 @@ def tree(estimate: Estimate, at: int, clears_outcome: bool) -> Tree:
     order = [*constant, *(other for other in varying if other != at), at]
     columns = [*estimate.columns[order], estimate.outcome]
     fitted = {*estimate.model.endog}
-    names = [estimate.problem.names[j] + " (fitted)" * (j in fitted) for j in columns]
+    names = ["fitted " * (j in fitted) + estimate.problem.names[j] for j in columns]
     vectors = coordinates(estimate, centred=at in varying)[:, columns]
     return grow(tuple(names), vectors, len(constant), clears_outcome)

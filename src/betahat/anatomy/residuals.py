@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from betahat.anatomy.clouds import MOST_POINTS, Cloud, chosen_rows, clouds, within
+from betahat.anatomy.partial import second_stage
 from betahat.errors import DataError
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
@@ -49,6 +52,8 @@ def survey(estimate: Estimate, with_leverage: bool) -> Residuals:
     sigma = np.sqrt(squares / estimate.df_resid)
     outcome = np.eye(1, len(estimate.residual), estimate.outcome)[0]
 
+    unexplained = second_stage(estimate)
+
     def scaled(block: Block, residuals: Floats) -> Floats:
         if block.weights is None:
             return residuals
@@ -56,11 +61,15 @@ def survey(estimate: Estimate, with_leverage: bool) -> Residuals:
 
     def pairs(block: Block) -> Floats:
         residuals = products.combine(block, estimate.residual)
-        fitted = products.combine(replace(block, centre=None, effects=()), outcome) - residuals
+        # In IV the fit from the observed terms is correlated with the error; this one is not.
+        left = (
+            residuals if unexplained is estimate.residual else products.combine(block, unexplained)
+        )
+        fitted = products.combine(replace(block, centre=None, effects=()), outcome) - left
         residuals = scaled(block, residuals)
         return np.stack([fitted, residuals, fitted, np.abs(residuals) / sigma])
 
-    def counted(summarise):  # type: ignore[no-untyped-def]
+    def counted(summarise: Callable[[Block], Any]) -> Any:
         # The residuals carry their analytic weights already.
         return problem.reduce(lambda b: summarise(replace(b.holding(pairs(b)), weights=b.freq)))
 

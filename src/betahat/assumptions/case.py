@@ -219,7 +219,7 @@ class Case:
             return []
         return [
             "Look at the largest residuals with plot.residuals(): one row dominates the tails, so "
-            "large-sample intervals may be off. If it is no mistake, try a log outcome or bh.quantile."
+            "large-sample intervals may be off. If it is no mistake, see what the fit is without it."
         ]
 
     def size_advice(self) -> list[str]:

@@ -74,8 +74,7 @@ def _linear(case: Case) -> Finding:
         return Finding("not rejected", f"Powers of the fit add nothing. {quoted(test)}", (test,))
     text = (
         f"The residuals bend with the fit. {quoted(test)} So this and mean independence do not both "
-        "hold. If β is read as the best linear approximation, the results up to asymptotic "
-        "normality still apply in large samples."
+        "hold, and the fit is at best a linear approximation."
     )
     return Finding("rejected", text, (test,))
 
@@ -156,7 +155,7 @@ def error_advice(case: Case, spread: Test | None) -> list[str]:
         return case.size_advice() + advice
     else:
         verdict = f"Keep the standard errors as they are: {case.covariance.label}."
-        verdict += " Classical ones would not do." * (
+        verdict += " The assumptions behind classical ones are rejected." * (
             case.rejects(spread) or case.dependence().status == "rejected"
         )
     if not case.allows_dependence and not advice:

@@ -28,10 +28,11 @@ class Standing:
     """What that leaves of one result.
 
     It `holds` if all its assumptions are verified, and is `standing` if none is rejected.
-    Otherwise it is `not guaranteed`, which does not make it false.
+    Otherwise it is `not guaranteed`, which does not make it false; or `approximate`, if it still
+    stands for the best linear approximation to a model that is not linear.
     """
 
-    status: Literal["holds", "standing", "not guaranteed"]
+    status: Literal["holds", "standing", "approximate", "not guaranteed"]
     reason: str
 
 
@@ -63,6 +64,11 @@ class Review:
             )
             return series([ASSUMPTIONS[name].title.lower() for name in names], 8)
 
+        failed = {name for name in needed if self.findings[name].status == "rejected"}
+        # The error of a linear projection is orthogonal to the terms by definition.
+        if failed == {"linear"} and "orthogonality" in needed and "spherical" not in needed:
+            reason = "The model is not linear, so this is about the best linear approximation."
+            return Standing("approximate", reason)
         if rejected := those("rejected"):
             return Standing("not guaranteed", f"Rejected: {rejected}.")
         if result in self.voided:

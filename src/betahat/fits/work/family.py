@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from betahat.errors import OptionError
+from betahat.estimators.gls import GlsEstimate
+from betahat.moments.estimate import Estimate
 
 if TYPE_CHECKING:
     from betahat.fits.base import Fit
@@ -13,6 +16,22 @@ if TYPE_CHECKING:
 def family(fit: Fit) -> str:
     """`ols`, `iv`, `gls` or `quantile`."""
     return type(fit).__name__.removesuffix("Fit").lower()
+
+
+def observed(fit: Fit) -> Estimate:
+    """A fit's estimate on the rows as they were given, which in GLS are not those it solved."""
+    estimate = fit._live
+    if not isinstance(estimate, GlsEstimate):
+        return estimate
+    estimate.original.check_unchanged()
+    rows = replace(estimate.original, netting=estimate.netting)
+    return replace(estimate.transformed(), problem=rows)
+
+
+def is_feasible(fit: Fit) -> bool:
+    """Whether a fit is GLS with a transformation that was estimated from the same data."""
+    option = getattr(getattr(fit, "_errors", None), "option", None)
+    return option is not None and getattr(option, "rho", None) is None
 
 
 def require_ols(fit: Fit, what: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from betahat.anatomy import curves, events, residuals
 from betahat.anatomy.terms import positions, slopes
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing
-from betahat.fits.work.family import family
+from betahat.fits.work.family import family, observed
 from betahat.inference.results import Test
 from betahat.numerics.distributions import t_critical
 from betahat.report.plots import intervals, scatter, style
@@ -86,7 +86,7 @@ class Plots:
         """
         fit = self._fit
         critical = float(t_critical(level, np.min(fit._covariance.dof)))
-        estimate = fit._live
+        estimate = observed(fit)
         curve = curves.curve(estimate, fit._covariance, x, bins)
         plain = not fit.effects and estimate.problem.sample.encoder.weights is None
         sigma = float(np.sqrt(estimate.sigma2)) if plain and family(fit) == "ols" else None

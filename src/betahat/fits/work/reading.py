@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from betahat.anatomy import terms
 from betahat.anatomy.reading import Reader
+from betahat.fits.work.family import observed
 
 if TYPE_CHECKING:
     from betahat.fits.base import Fit
@@ -15,4 +16,4 @@ if TYPE_CHECKING:
 def interpret(fit: Fit, term: str, logs: Collection[str] = ()) -> str:
     """A sentence for a coefficient; for a factor, one for each of its dummies, a line each."""
     chosen = terms.positions(fit._estimate, [term])
-    return "\n".join(map(Reader(fit._live, getattr(fit, "tau", None), logs).sentence, chosen))
+    return "\n".join(map(Reader(observed(fit), getattr(fit, "tau", None), logs).sentence, chosen))

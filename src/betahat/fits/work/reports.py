@@ -12,7 +12,7 @@ from betahat.anatomy import terms as names
 from betahat.anatomy.reading import Reader
 from betahat.errors import OptionError
 from betahat.fits.work.controls import sensitivity
-from betahat.fits.work.family import family
+from betahat.fits.work.family import family, is_feasible, observed
 from betahat.fits.work.reviews import review
 from betahat.fits.work.slopes import has_anatomy
 from betahat.moments.estimate import Estimate
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from betahat.fits.base import Fit
 
 _PICTURED = 6
-_MOST_PICTURED = 20
+_MOST_PICTURED = 15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +84,7 @@ def explain(fit: Fit, terms: str | Iterable[str] | None, logs: Collection[str]) 
         fit._covariance,
         fit.summary(),
         fit.tidy().assign(dof=fit.dof),
-        Reader(estimate, getattr(fit, "tau", None), logs),
+        Reader(observed(fit), getattr(fit, "tau", None), logs),
         review(fit, 0.05),
         pictured,
         has_anatomy(fit),
@@ -110,4 +110,5 @@ def _foremost(estimate: Estimate) -> list[int]:
 
 def _particulars(fit: Fit) -> dict[str, float]:
     found = {name: getattr(fit, name, None) for name in ("tau", "objective", "kappa", "rho")}
+    found["feasible"] = is_feasible(fit)
     return {name: float(value) for name, value in found.items() if value is not None}

@@ -13,7 +13,7 @@ from betahat.assumptions.case import Case
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.errors import OptionError, suggestion
-from betahat.fits.work.family import family
+from betahat.fits.work.family import family, is_feasible
 from betahat.report.diagrams.assumption_map import MARKS, assumption_map
 from betahat.report.diagrams.diagram import Diagram
 from betahat.report.markup import tag
@@ -53,7 +53,7 @@ class Assumptions:
 
     @property
     def results(self) -> pd.DataFrame:
-        """One row a result: its `status` (holds, standing or not guaranteed) and the `reason`."""
+        """One row a result: its `status` and the `reason`; see `assumptions.verdicts.Standing`."""
         rows = {name: (own.status, own.reason) for name, own in self._review.standings().items()}
         return _frame(rows, "result", "reason")
 
@@ -61,7 +61,9 @@ class Assumptions:
     def standing(self) -> set[str]:
         """The results of which no assumption is rejected."""
         return {
-            name for name, own in self._review.standings().items() if own.status != "not guaranteed"
+            name
+            for name, own in self._review.standings().items()
+            if own.status in ("holds", "standing")
         }
 
     @property
@@ -115,11 +117,7 @@ def review(fit: Fit, alpha: float) -> Review:
         return instruments.review(case, _strength(fit))
     if kind == "quantile":
         return quantiles.review(case)
-    return least_squares.review(case, kind == "gls", kind == "gls" and _estimated(fit))
-
-
-def _estimated(fit: Any) -> bool:
-    return True
+    return least_squares.review(case, kind == "gls", is_feasible(fit))
 
 
 def _strength(fit: Any) -> instruments.Instruments:

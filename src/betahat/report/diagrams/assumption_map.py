@@ -24,6 +24,7 @@ MARKS = {
     "untestable": ("?", shapes.OPEN),
     "holds": ("✓", shapes.GOOD),
     "standing": ("○", shapes.COOL),
+    "approximate": ("≈", shapes.OPEN),
     "not guaranteed": ("–", shapes.FADED),
     "assumed": ("✓", shapes.GOOD),
     "not assumed": ("–", shapes.FADED),

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from betahat.anatomy.checks import ByHand, by_hand
-from betahat.anatomy.wording import brief
 from betahat.inference import statistics
 from betahat.report.explain import parts
-from betahat.report.explain.maths import equation, factor, fraction, number, symbols
+from betahat.report.explain.maths import equation, exact, factor, fraction, number, symbols
 from betahat.report.explain.parts import aside, heading, name, paragraph
 from betahat.report.explain.subject import Subject
 from betahat.report.markup import Markup, join
 from betahat.variance import resolve
 
+_six = functools.partial(exact, digits=6)
 _AGREES = 1e-8  # of the size of what is compared
 
 
@@ -70,15 +71,9 @@ def _normal_equations(hand: ByHand) -> Markup:
     lines = [(n, n * x, n * y), (n * x, hand.sums[1, 1] + n * x * x, hand.sums[1, 2] + n * x * y)]
     b0, b1 = symbols(r"\hat\beta_0"), symbols(r"\hat\beta_1")
     return join(
-        equation(
-            join(_exact(a), " ", b0, " − " if b < 0 else " + ", _exact(abs(b)), " ", b1), _exact(c)
-        )
+        equation(join(_six(a), " ", b0, " − " if b < 0 else " + ", _six(abs(b)), " ", b1), _six(c))
         for a, b, c in lines
     )
-
-
-def _exact(value: float, digits: int = 6) -> str:
-    return brief(value, digits).replace("-", "−")
 
 
 def _rows(hand: ByHand, rows: int, weighted: bool) -> Markup:
@@ -95,11 +90,11 @@ def _rows(hand: ByHand, rows: int, weighted: bool) -> Markup:
         r"(x - \bar x)^2",
     ]
     header = ["Row", *map(symbols, titles), "Fitted", "Residual", *["Weight"] * weighted]
-    body = [[at, *(_exact(value, 4) for value in row)] for at, row in enumerate(zip(*columns), 1)]
+    body = [[at, *(exact(value) for value in row)] for at, row in enumerate(zip(*columns), 1)]
     body += [["⋮"] * len(header)] * (rows > len(x))
     of_x, of_y = hand.weight * hand.mean_x, hand.weight * hand.mean_y
     sums = [of_x, of_y, 0, 0, hand.sums[1, 2], hand.sums[1, 1], of_y, 0, *[hand.weight] * weighted]
-    return parts.table(header, body, [f"Sum of {rows:,}", *map(_exact, sums)])
+    return parts.table(header, body, [f"Sum of {rows:,}", *map(_six, sums)])
 
 
 def _variances(subject: Subject, hand: ByHand) -> tuple[float, float, float, float]:
@@ -147,7 +142,7 @@ def _squares(subject: Subject, hand: ByHand) -> Markup:
         equation(
             symbols(r"\mathrm{var}(\hat\beta_0)"),
             symbols(rf"\dfrac{{s^2\,\Sigma\,x_i^2}}{{{count}\;\Sigma\,(x_i - \bar x)^2}}"),
-            fraction(f"{number(s2)} × {_exact(squares)}", f"{_exact(hand.weight)} × {number(sxx, 6)}"),
+            fraction(f"{number(s2)} × {_six(squares)}", f"{_six(hand.weight)} × {number(sxx, 6)}"),
             number(of_intercept),
         ),
     )  # fmt: skip
@@ -197,16 +192,16 @@ def _properties(subject: Subject, hand: ByHand) -> list[list[object]]:
         ),
         (
             "Total = model + residual",
-            "The model's and the residuals' sums of squares together",
+            "Their sum",
             model + left,
             total,
             total,
         ),
         ("R² is the model's share", "The share", statistics.share(model, total), r2, 1.0),
-        ("The slope's variance", "The formula above", of_slope, classical[1], noise),
+        ("The slope's variance", "By the formula it", of_slope, classical[1], noise),
         (
             "The intercept's variance",
-            "The formula above",
+            "By the formula it",
             of_intercept,
             classical[0],
             noise * (sxx / n + hand.mean_x**2),
@@ -217,6 +212,6 @@ def _properties(subject: Subject, hand: ByHand) -> list[list[object]]:
 
 def _checked(claim: str, what: str, found: float, expected: float, size: float) -> list[object]:
     agrees = abs(found - expected) <= _AGREES * size
-    against = f", against {number(expected, 8)}" if expected else ""
+    against = f", and should be {number(expected, 8)}" if expected else ""
     shown = number(found, 8 if expected else 2)
     return [claim, parts.chip("verified" if agrees else "rejected"), f"{what} is {shown}{against}."]

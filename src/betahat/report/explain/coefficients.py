@@ -6,13 +6,14 @@ import functools
 
 import numpy as np
 
-from betahat.anatomy import clouds, partial
+from betahat.anatomy import clouds, curves, partial
 from betahat.anatomy.clouds import Cloud
 from betahat.anatomy.events import events
 from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import counted, figure, percent
 from betahat.errors import OptionError
 from betahat.numerics.arrays import Floats
+from betahat.numerics.distributions import t_critical
 from betahat.report.diagrams.anatomy_tree import anatomy_tree
 from betahat.report.explain import parts
 from betahat.report.explain.maths import equation, fraction, number, symbols
@@ -79,7 +80,9 @@ def _idea(subject: Subject) -> Markup:
 def _card(subject: Subject, at: int, cloud: Cloud) -> Markup:
     own, row = subject.partials[at], subject.table.iloc[at]
     margin = row["upper"] - row["estimate"]
-    if subject.has_anatomy:
+    if subject.is_simple and at:
+        draw, anatomy = _line(subject), own.sentence()
+    elif subject.has_anatomy:
         draw = functools.partial(
             scatter.anatomy_plot, cloud=cloud, partial=own, se=row["se"], margin=margin
         )
@@ -103,8 +106,24 @@ def _card(subject: Subject, at: int, cloud: Cloud) -> Markup:
         paragraph(_precision(subject, at)),
         aside(anatomy),
     )
-    drawn = parts.picture(draw, f"The partial-regression plot of {own.term}.")
+    below = 0.45 if subject.is_simple and at else 0.0  # inches, for the legend
+    drawn = parts.picture(draw, f"The slope of {own.term}, over the data.", below=below)
     return tag("div", tag("div", text), tag("div", drawn), class_="pair card")
+
+
+def _line(subject: Subject) -> functools.partial[None]:
+    """With one regressor, the line over the data says more than its anatomy."""
+    estimate = subject.estimate
+    curve = curves.through_term(estimate, subject.covariance)
+    critical = float(t_critical(0.95, subject.table["dof"].min()))
+    return functools.partial(
+        scatter.fit_plot,
+        curve=curve,
+        outcome=subject.outcome,
+        level=0.95,
+        critical=critical,
+        sigma=None,
+    )
 
 
 def _precision(subject: Subject, at: int) -> str:
@@ -204,13 +223,14 @@ def _tree(subject: Subject) -> Markup | None:
     if not subject.has_anatomy or len(slopes(subject.estimate)) < 2:
         return None
     tree = partial.tree(subject.estimate, at, clears_outcome=True)
+    whole = "second stage" if subject.family == "iv" else "full model"
     start = partial.start(subject.estimate, subject.partials[at])
     return join(
         heading("Nothing but simple regressions"),
         paragraph(
             "Taking terms out can itself be done one at a time, so the whole fit is a tree of "
             "regressions on one variable. Leaving the outcome as it is would give the same slope, "
-            "but only this form also gives the full model's residuals."
+            f"but only this form also gives the {whole}'s residuals."
         ),
         tag("div", anatomy_tree(tree, start).svg, class_="scroll diagram"),
     )

@@ -44,23 +44,34 @@ def _squares(subject: Subject) -> Markup:
 
 
 def _whitening(subject: Subject) -> Markup:
+    feasible, onward = (
+        bool(subject.particulars["feasible"]),
+        "From here on, X and Y are those rows.",
+    )
     if "rho" in subject.particulars:
+        origin = " ρ comes from the residuals, and the two steps are repeated until it settles."
         return join(
             paragraph(
                 "Each error is modelled as a share ρ of the one before, plus a new shock. Taking "
                 "that share of the row before from each row leaves only the shocks:"
             ),
             equation(symbols(r"Y_t^*"), symbols(r"Y_t - \rho\,Y_{t-1}")),
-            equation(symbols(r"\hat\rho"), number(subject.particulars["rho"])),
+            equation(symbols(r"\rho"), number(subject.particulars["rho"])),
             paragraph(
-                "The same is done to every term, and the first row is scaled by √(1 − ρ²). ρ comes "
-                "from the residuals, and the two steps are repeated until it settles. From here "
-                "on, X and Y are the transformed rows."
+                "The same is done to every term, and the first row is scaled by "
+                f"√(1 − ρ²).{origin * feasible} {onward}"
             ),
         )
+    if feasible:
+        return paragraph(
+            "The log of the squared least-squares residuals was regressed on the variance's terms. "
+            "Each row's weight w is one over its fitted variance, so noisy rows count for less."
+        )
+    if subject.estimate.problem.sample.encoder.weights is not None:
+        return paragraph("Each row's weight w is one over its given variance.")
     return paragraph(
-        "Generalised least squares first transforms the rows, so that under the model of the errors "
-        "they have one variance and no correlation. From here on, X and Y are the transformed rows."
+        "The rows are first multiplied by an inverse root of the given covariance, so that their "
+        f"errors have one variance and no correlation. {onward}"
     )
 
 
@@ -68,27 +79,34 @@ def _netted(subject: Subject) -> str:
     return " X and Y are net of the absorbed effects." * bool(subject.effects)
 
 
+def _shown(subject: Subject) -> list[int]:
+    """The coefficients whose equations are written out: all, or the first and the pictured."""
+    count = len(subject.estimate.coef)
+    chosen = list(dict.fromkeys([0, *subject.pictured, *range(count)]))
+    return sorted(chosen if count <= _CORNER + 1 else chosen[:_CORNER])
+
+
 def _corner(subject: Subject, sides: Floats) -> Floats:
-    """The first rows of [X'X, X'Y], from columns with those inner products."""
-    shown = subject.estimate.columns[:_CORNER]
+    """Some rows of [X'X, X'Y], from columns with those inner products."""
+    shown = subject.estimate.columns[_shown(subject)]
     return sides[:, shown].T @ sides[:, [*shown, subject.estimate.outcome]]
 
 
 def _system(subject: Subject, corner: Floats, left: str, right: str) -> Markup:
-    estimate = subject.estimate
-    cut = len(estimate.coef) > _CORNER
-    labels = [short(term, 22) for term in estimate.terms[:_CORNER]] + ["⋮"] * cut
+    estimate, chosen = subject.estimate, _shown(subject)
+    cut = len(estimate.coef) > len(chosen)
+    labels = [short(estimate.terms[at], 22) for at in chosen] + ["⋮"] * cut
     rows = tag("table", (tag("tr", tag("td", label)) for label in labels))
     system = tag(
         "div",
         tag("div", rows, class_="matrix names"),
         matrix(corner[:, :-1], symbols(left), (cut, cut)),
-        matrix(estimate.coef[:_CORNER, None], symbols(r"\hat\beta"), (cut, False)),
+        matrix(estimate.coef[chosen, None], symbols(r"\hat\beta"), (cut, False)),
         tag("span", "="),
         matrix(corner[:, -1:], symbols(right), (cut, False)),
         class_="system",
     )
-    shown = aside(f"The first {_CORNER} of {len(estimate.coef):,} equations.") if cut else None
+    shown = aside(f"These are {_CORNER} of the {len(estimate.coef):,} equations.") if cut else None
     return join(parts.scrolling(system), shown)
 
 
@@ -96,7 +114,7 @@ def _orthogonal(subject: Subject, noun: str) -> Markup:
     estimate = subject.estimate
     if not estimate.ss_resid:
         return paragraph("The fit is exact: every residual is zero.")
-    picks = np.eye(len(estimate.residual))[:, estimate.columns[:_CORNER]]
+    picks = np.eye(len(estimate.residual))[:, estimate.columns[_shown(subject)]]
     if subject.family == "iv":
         picks = estimate.directions @ coordinates(estimate) @ picks
     worst = float(np.nanmax(np.abs(checks.leaning(estimate, picks))))
@@ -161,10 +179,10 @@ def _instrumented(subject: Subject) -> Markup:
 
 def _quantile(subject: Subject) -> Markup:
     estimate, tau = subject.estimate, subject.particulars["tau"]
-    (below, on), ends = checks.balance(estimate, list(estimate.columns[:_CORNER]))
+    (below, on), ends = checks.balance(estimate, list(estimate.columns[_shown(subject)]))
     weight = "w_i" if subject.weighted else ""
     rows = [
-        [name(term), number(low), number(high)] for term, low, high in zip(estimate.terms, *ends)
+        [name(estimate.terms[at]), *map(number, own)] for at, *own in zip(_shown(subject), *ends)
     ]
     return join(
         paragraph(

@@ -6,7 +6,7 @@ import functools
 
 from betahat.anatomy import residuals
 from betahat.anatomy.terms import slopes
-from betahat.anatomy.wording import figure, percent, series
+from betahat.anatomy.wording import brief, percent, series
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.errors import DataError
 from betahat.report.diagrams.assumption_map import assumption_map
@@ -41,9 +41,10 @@ def assumptions(subject: Subject) -> Markup:
         "standing if none of those is rejected. The conditions are sufficient, not necessary: "
         f"a result that is not guaranteed may still be true. {review.scope}"
     )
+    advice = parts.callout(heading("What to do"), parts.bullets(review.advice))
     return join(
-        [key, parts.pair(*drawn)] if len(drawn) > 1 else parts.pair(drawn[0], key),
-        parts.callout(heading("What to do"), parts.bullets(review.advice)),
+        key,
+        [parts.pair(*drawn), advice] if len(drawn) > 1 else parts.pair(drawn[0], advice),
         heading("The evidence"),
         parts.ledger(findings),
         heading("What is left standing"),
@@ -84,7 +85,7 @@ def limits(subject: Subject) -> Markup:
             "its rank.",
         ))  # fmt: skip
     ranges = [
-        f" Here {atom.name} runs from {figure(atom.spread.low)} to {figure(atom.spread.high)}."
+        f" Here {atom.name} runs from {brief(atom.spread.low)} to {brief(atom.spread.high)}."
         for atom in subject.reader.parsed.variables[1:]
         if atom.spread and not atom.spread.binary
     ]
@@ -125,7 +126,7 @@ def _cause(subject: Subject, term: str) -> tuple[str, str]:
             "average for those whom the instruments move.",
         )
     return (
-        f"That {term} causes {outcome}.",
+        f"That {term} has an effect on {outcome}.",
         f"A third factor behind both, or {outcome} driving {term}, would give the same fit. Only "
         "knowing how the data came about can rule those out.",
     )

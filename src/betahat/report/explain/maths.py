@@ -63,6 +63,11 @@ def number(value: float, digits: int = 4) -> str:
     return figure(value, digits).replace("-", "−")
 
 
+def exact(value: float, digits: int = 4) -> str:
+    """The same without zeros at the end, for a value that may well be round."""
+    return brief(value, digits).replace("-", "−")
+
+
 def factor(value: float, digits: int = 4) -> str:
     """A number that may follow an operator: in brackets if negative."""
     return f"({number(value, digits)})" if value < 0 else number(value, digits)
@@ -78,7 +83,7 @@ def root(inside: object) -> Markup:
 
 def matrix(values: Floats, caption: object, cut: Sequence[bool] = (False, False)) -> Markup:
     """Numbers in square brackets; `cut` says whether more rows, and more columns, exist."""
-    rows = [[brief(value, 5).replace("-", "−") for value in row] + ["⋯"] * cut[1] for row in values]
+    rows = [[exact(value, 5) for value in row] + ["⋯"] * cut[1] for row in values]
     rows += [["⋮"] * len(rows[0])] * cut[0]
     body = tag("table", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
     return tag("div", tag("div", caption, class_="caption"), body, class_="matrix")

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 
 from betahat.anatomy import geometry
 from betahat.anatomy.terms import slopes
-from betahat.anatomy.wording import brief, counted, figure, series
+from betahat.anatomy.variables import describe
+from betahat.anatomy.wording import counted, figure, series
 from betahat.report.explain import parts
-from betahat.report.explain.maths import number
+from betahat.report.explain.maths import exact, number
 from betahat.report.explain.parts import aside, heading, name, paragraph
 from betahat.report.explain.subject import Subject
 from betahat.report.markup import Markup, join, tag
@@ -34,7 +35,7 @@ def model(subject: Subject) -> Markup:
         join("+ " * (at > 0), tag("i", "β"), tag("sub", at + first), " ", named[at]) for at in shown
     ]
     fitted = [
-        join("− " if b < 0 else "+ " * (at > 0), figure(abs(b), 4), " ", named[at])
+        join(("− " if at else "−") if b < 0 else "+ " * (at > 0), figure(abs(b), 4), " ", named[at])
         for at, b in zip(shown, estimate.coef)
     ]
     outcome = name(subject.outcome)
@@ -101,7 +102,7 @@ def long_table(header: list[str], rows: list[list[object]], noun: str) -> Markup
 
 def sample(subject: Subject) -> Markup:
     """The rows used, the variables in them, and the terms that they do not determine."""
-    estimate = subject.estimate
+    estimate = subject.reader.estimate  # in GLS, the rows before they were transformed
     rows, encoder = estimate.problem.sample, estimate.problem.sample.encoder
     said = [str(rows.counts)]
     if encoder.freq is not None:
@@ -114,22 +115,17 @@ def sample(subject: Subject) -> Markup:
     factors = [
         f"{text} has {counted(len(levels), 'level')}" for text, levels in design.levels.items()
     ]
-    factors += [
-        f"{e} is absorbed, with {counted(rows.size(e.name), 'level')}" for e in rows.effects
-    ]
+    factors += [f"{e} has {counted(rows.size(e.name), 'absorbed level')}" for e in rows.effects]
     if factors:
-        said.append(f"Among the categories, {series(factors, 8)}.")
+        said.append(f"Of the categories, {series(factors, 8)}.")
     described = functools.partial(_described, rows.labels)
+    spreads = {atom.name: atom.spread for atom in subject.reader.parsed.variables if atom.spread}
+    parts_used = (part for j in estimate.model.instruments for part in design.ingredients[j])
+    plain = [p.node for p in parts_used if not p.categorical and p.name == p.node.text]
+    spreads |= {text: own[0] for text, own in describe(rows, plain).items()} if plain else {}
     variables = [
-        [
-            described(atom.name),
-            *(
-                brief(v).replace("-", "−")
-                for v in (s.mean, _sd(s.variance, estimate.nobs), s.low, s.high)
-            ),
-        ]
-        for atom in subject.reader.parsed.variables
-        if (s := atom.spread) is not None
+        [described(text), *map(exact, (s.mean, _sd(s.variance, estimate.nobs), s.low, s.high))]
+        for text, s in spreads.items()
     ]
     header = ["Variable", "Mean", "Std. dev.", "Least", "Greatest"]
     return join(

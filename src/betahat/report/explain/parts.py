@@ -84,19 +84,18 @@ def chip(status: str) -> Markup:
 
 
 def picture(
-    draw: Callable[[Axes], object], description: str, height: float = 3.4, fitted: bool = False
+    draw: Callable[[Axes], object], description: str, height: float = 3.4, below: float = 0.0
 ) -> Markup:
-    """One panel as an image. Margins are fixed, which is quick, unless they must be `fitted`."""
+    """One panel as an image. Its margins are fixed, which is quick; `below` adds inches to one."""
     import matplotlib.style
     from matplotlib.figure import Figure
 
-    width, written = 4.7, io.BytesIO()
+    width, height, written = 4.7, height + below, io.BytesIO()
     with _DRAWING, matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         # The text is left to the browser, whose fonts have letters that matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph |Matplotlib currently does not support")
-        figure = Figure(figsize=(width, height), layout="constrained" if fitted else None)
-        if not fitted:
-            figure.subplots_adjust(0.17, 0.52 / height, 0.98, 1 - 0.66 / height)
+        figure = Figure(figsize=(width, height))
+        figure.subplots_adjust(0.17, (0.52 + below) / height, 0.98, 1 - 0.66 / height)
         draw(style.panel(figure.add_subplot())[1])
         figure.savefig(written, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(written.getvalue()).decode()}"
