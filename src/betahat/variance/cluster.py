@@ -158,6 +158,9 @@ def cr1_factor(estimate: Estimate, names: Sequence[str]) -> float:
 
 def _meat(estimates: Sequence[Estimate], counts: dict[str, int], summing: Summing) -> Floats:
     """The sum over all intersections of the cluster columns, with alternating signs."""
+    if len(counts) == len(estimates) == 1:
+        (sums,) = summing(estimates[0], [Grouping(*counts.values(), counts)])
+        return sums.T @ sums
     sample = estimates[0].problem.sample
     pieces: list[tuple[int, Grouping]] = []
     cores = []

@@ -102,7 +102,7 @@ def in_rows(problem: Problem, matrix: Floats) -> Floats:
 def sums_cheaply(problem: Problem, matrix: Floats, count: int, further: int = 0) -> bool:
     """Whether `cluster_grams`, widened by `further` columns, is better than holding the rows."""
     c, rows = matrix.shape[1], problem.sample.rows
-    if count * (c + further) > 2 * rows or count * (c + further) ** 2 > 2**25:
+    if count * (c + 4 * further) > 2 * rows or count * (c + further) ** 2 > 2**25:
         return False
     if c <= 16 or not _sums_raw(problem, matrix, count):
         return c <= 16
