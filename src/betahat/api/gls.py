@@ -48,6 +48,8 @@ def gls(
     estimate, fitted = _estimate(asked, errors, data)
     check_vcov(estimate, fitted, option)
     warn_of_dropped(estimate.dependencies)
+    if isinstance(fitted, Scedastic):
+        warn_of_dropped(fitted.estimate.dependencies)
     return GlsFit(estimate, option, option.compute(estimate), fitted)
 
 

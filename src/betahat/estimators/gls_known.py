@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +43,8 @@ def as_covariance(errors: Any) -> Any:
     """`errors` as an array or a sparse matrix of numbers; pandas objects keep their labels."""
     array = errors if hasattr(errors, "tocsr") else None
     if array is None and not isinstance(errors, str | type):
-        try:
+        with contextlib.suppress(ValueError):  # rows of unequal length
             array = np.asarray(errors)
-        except ValueError:  # rows of unequal length
-            pass
     if array is None or array.ndim not in (1, 2) or array.dtype.kind not in "fiub":
         shown = repr(errors) if isinstance(errors, str | None) else f"this {type(errors).__name__}"
         raise OptionError(
@@ -155,7 +154,7 @@ def _band(matrix: Any) -> tuple[Positions | None, int]:
 
 
 def _bands(matrix: Any, order: Positions, width: int) -> Floats:
-    """(2, width + 1, n): the diagonals below the main one and those above, as LAPACK stores them."""
+    """(2, width + 1, n): the lower diagonals and the upper ones, as LAPACK stores a band."""
     n = len(order)
     bands = np.zeros((2, n, width + 1)).transpose(0, 2, 1)
     if isinstance(matrix, np.ndarray):

@@ -111,7 +111,7 @@ def _variance_sample(sample: Sample, formula: Formula, logs: Floats, exact: Mask
     source = gls.with_column(sample, sample.source, _OUTCOME, logs)
     freq, nobs = sample.encoder.freq, sample.nobs
     if exact.any():
-        copies = ~exact * (1.0 if freq is None else sample.numbers(freq))
+        copies = np.where(exact, 0.0, 1.0 if freq is None else sample.numbers(freq))
         freq, nobs = "rows with a residual", int(copies.sum())
         source = gls.with_column(sample, source, freq, copies)
     design, source = build_design([formula], sample.design.scope, source)

@@ -90,7 +90,7 @@ def _on_controls(problem: Problem, stages: Stages) -> Floats:
 def _completed(
     problem: Problem, stages: Stages, slopes: Floats, left: Floats | None = None
 ) -> tuple[Floats, Floats, Floats, float]:
-    """All the coefficients, the residual, its net coordinates and SSR, from the endogenous `slopes`.
+    """The coefficients, the residual, its net coordinates and SSR, given the endogenous slopes.
 
     `left` (p,) is what stays in the residual along the controls; nothing, except in GMM.
     """

@@ -77,7 +77,8 @@ def identify(problem: Problem) -> Stages:
         dependencies(factor, names, part[~kept[part]], absorbed) if not kept[part].all() else ()
         for part in (model.exog, model.instruments)
     ]
-    endogenous, collinear = model.endog, ()
+    endogenous = model.endog
+    collinear: tuple[Dependency, ...] = ()
     if not kept[endogenous].all():  # the instruments may reproduce a term; the regressors may not
         chosen = np.concatenate([controls, endogenous])
         own = factor.select(chosen)

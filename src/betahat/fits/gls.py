@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from betahat.estimators.gls_ar1 import Serial
 from betahat.estimators.gls_known import Known
 from betahat.estimators.gls_variance import Scedastic
 from betahat.fits.base import Fit
+from betahat.fits.diagnostics import Diagnostics
 from betahat.fits.ols import OlsFit
-from betahat.inference import effects, statistics, wald
+from betahat.inference import effects, statistics, wald, wild
 from betahat.inference.results import Test
 from betahat.numerics import distributions
 from betahat.report.summary import Summary, amount
@@ -33,6 +35,18 @@ def check_vcov(estimate: GlsEstimate, errors: object, option: Vcov) -> None:
             "CR2 is not defined for AR1 with absorbed effects. Use kind='CR1' or 'CR3', or write "
             "the effects as regressors, with C()."
         )
+
+
+class _MixedRows(Diagnostics):
+    """Where the transform mixes rows, only the residuals can still be examined."""
+
+    def _refuse(self) -> NoReturn:
+        raise OptionError(
+            "vif, breusch_pagan, white and reset examine each row's own regressors, and GLS for "
+            "correlated errors mixes the rows. Run them on the ols fit."
+        )
+
+    vif = breusch_pagan = white = reset = _refuse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +133,7 @@ class GlsFit(Fit):
 
     @property
     def whitened_resid(self) -> pd.Series:
-        """The transformed residuals. If `errors` is right, they are uncorrelated with one variance."""
+        """The transformed residuals: uncorrelated and of one variance, if `errors` is right."""
         estimate = self._estimate
         resid, sample = self._live.problem.combine(estimate.residual), estimate.problem.sample
         if sample.encoder.weights is not None:
@@ -127,12 +141,30 @@ class GlsFit(Fit):
         return self._by_row(resid, "whitened_resid")
 
     def fixef(self) -> dict[str, pd.Series]:
-        """The absorbed effects' values: a Series by level for each effect and each varying slope."""
+        """The absorbed effects' values, as in `OlsFit.fixef`."""
         return effects.fixef(self._estimate)
 
     def f_test(self) -> Test:
-        """The Wald test, under this fit's vcov, that every coefficient but the intercept is zero."""
+        """The Wald test, under this vcov, that every coefficient but the intercept is zero."""
         return wald.all_slopes(self._estimate, self._covariance)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """The checks of `OlsFit.diagnostics`, on the transformed rows."""
+        errors = self._errors
+        weighted = isinstance(errors, Scedastic) or (isinstance(errors, Known) and errors.diagonal)
+        return (Diagnostics if weighted else _MixedRows)(lambda: self._live.transformed())
+
+    def wild_bootstrap(
+        self,
+        hypothesis: str | Sequence[str],
+        cluster: str | None = None,
+        reps: int = 9999,
+        seed: int | None = None,
+        weights: str = "rademacher",
+    ) -> wild.WildBootstrap:
+        """As `OlsFit.wild_bootstrap`, on the transformed rows."""
+        return wild.bootstrap(self._live, self._option, hypothesis, cluster, reps, seed, weights)
 
     def with_vcov(self, vcov: str | Vcov) -> Self:
         """The same fit with other standard errors, computed on the transformed rows."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,8 +15,8 @@ from betahat.errors import BetahatError, BetahatWarning, listing
 from betahat.estimators import iv
 from betahat.fits.base import Fit
 from betahat.fits.ols import OlsFit
-from betahat.inference import anderson_rubin, effects, instruments, statistics
-from betahat.inference.anderson_rubin import ConfidenceSet
+from betahat.inference import anderson_rubin, effects, instruments, statistics, wild
+from betahat.inference.anderson_rubin import ConfidenceSet, Curve
 from betahat.inference.results import Test
 from betahat.report.instruments import Strength
 from betahat.report.summary import amount
@@ -111,7 +112,7 @@ class IvFit(Fit):
         return self._by_row(self._live.problem.collect(self._estimate.leverage_of()), "leverage")
 
     def fixef(self) -> dict[str, pd.Series]:
-        """The absorbed effects' values: a Series by level for each effect and each varying slope."""
+        """The absorbed effects' values, as in `OlsFit.fixef`."""
         return effects.fixef(self._estimate)
 
     def with_vcov(self, vcov: str | Vcov) -> Self:
@@ -201,7 +202,7 @@ class IvFit(Fit):
         return anderson_rubin.test(self._live, self._option, value)
 
     @cached_property
-    def _curve(self) -> anderson_rubin.Curve:
+    def _curve(self) -> Curve:
         return anderson_rubin.curve(self._live, self._option)
 
     def ar_set(self, level: float = 0.95) -> ConfidenceSet:
@@ -212,13 +213,27 @@ class IvFit(Fit):
         """
         return anderson_rubin.confidence_set(self._curve, level)
 
+    def wild_bootstrap(
+        self,
+        hypothesis: str | Sequence[str],
+        cluster: str | None = None,
+        reps: int = 9999,
+        seed: int | None = None,
+        weights: str = "rademacher",
+    ) -> wild.WildBootstrap:
+        """The wild restricted efficient bootstrap of a 2SLS fit, which draws both stages again.
+
+        The arguments and the result are those of `OlsFit.wild_bootstrap`.
+        """
+        return wild.bootstrap(self._live, self._option, hypothesis, cluster, reps, seed, weights)
+
     # Reporting
 
     @cached_property
     def _strength(self) -> Strength:
         found: dict[str, Any] = {}
         single = len(self.endogenous) == 1
-        parts = {
+        parts: dict[str, Callable[[], Any]] = {
             "first_stage_f": lambda: self.first_stage_f.to_dict(),
             "effective_f": lambda: (self.effective_f, self.effective_f_critical()),
             "ar_set": self.ar_set,
