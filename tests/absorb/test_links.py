@@ -66,7 +66,8 @@ def test_values_add_up_to_the_fit_and_predict_just_what_is_identified(seed):
         dummies(design),
     )
     truth = random.normal(size=explicit.shape[1])
-    values = fitted_values(absorber, explicit @ truth)
+    fitted = fitted_values(absorber, explicit @ truth)
+    values = fitted.normalised()
     total = sum(
         intercepts[e.codes] + sum(np.nan_to_num(b)[e.codes] * x for b, x in zip(slopes, e.slopes))
         for e, intercepts, slopes in zip(design, values.intercepts, values.slopes)
@@ -81,22 +82,23 @@ def test_values_add_up_to_the_fit_and_predict_just_what_is_identified(seed):
     ]
     rows = dummies(new)
     identified = np.abs(rows - rows @ np.linalg.pinv(explicit, 1e-11) @ explicit).max(axis=1) < 1e-7
-    predicted = values.predict([e.codes for e in new], [e.slopes for e in new])
+    predicted = fitted.predict([e.codes for e in new], [e.slopes for e in new])
     np.testing.assert_allclose(predicted, np.where(identified, rows @ truth, np.nan), atol=1e-6)
 
 
 def test_later_effects_are_zero_at_the_first_level_of_each_component():
     worker, firm = np.array([[0, 0, 1, 1, 2, 2, 3, 3], [0, 1, 0, 1, 2, 3, 3, 2]])
-    values = fitted_values(Absorber([effect(worker), effect(firm)]), 10.0 * worker + firm + 1)
+    fitted = fitted_values(Absorber([effect(worker), effect(firm)]), 10.0 * worker + firm + 1)
+    values = fitted.normalised()
     np.testing.assert_allclose(values.intercepts[0], [1, 11, 23, 33])
     np.testing.assert_allclose(values.intercepts[1], [0, 1, 0, 1], atol=1e-12)
     assert [labels.tolist() for labels in values.components] == [[0, 0, 1, 1]] * 2
     assert values.unique
-    predicted = values.predict(codes([0, 0, -1], [1, 2, 0]), [(), ()])
+    predicted = fitted.predict(codes([0, 0, -1], [1, 2, 0]), [(), ()])
     np.testing.assert_allclose(predicted, [2, np.nan, np.nan])
 
 
 def test_age_year_and_cohort_have_no_unique_values():
     age, year = np.divmod(np.arange(120) // 2, 6)
     absorber = Absorber([effect(age), effect(year), effect(year - age)])
-    assert not fitted_values(absorber, np.sin(np.arange(120))).unique
+    assert not fitted_values(absorber, np.sin(np.arange(120))).normalised().unique

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from absorb.effect_designs import basis, dummies, effect, panel, random_design
 
-from betahat.absorb import Absorber, leverage, reduced
+from betahat.absorb import Absorber, assembly, leverage, reduced
 from betahat.absorb.layout import Layout
 from betahat.absorb.tabulated import Tabulated
 from betahat.errors import ConvergenceError, OptionError
@@ -31,12 +31,12 @@ def force(monkeypatch, method, wide=None):
     if method.startswith("approximate"):
         monkeypatch.setattr(reduced.Blocks, "_diagonal", lambda self: ())
     if method.endswith("rows"):
-        assemble = reduced.Grouped.assemble
+        assemble = assembly.assemble
 
         def sampled_only(self, *limits, sampled=False):
             return assemble(self, *limits, sampled=True) if sampled else None
 
-        monkeypatch.setattr(reduced.Grouped, "assemble", sampled_only)
+        monkeypatch.setattr(assembly, "assemble", sampled_only)
 
 
 @pytest.mark.parametrize(

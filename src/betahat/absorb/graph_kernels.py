@@ -33,6 +33,15 @@ def scale_rows(x, scale, out):
 
 
 @bare
+def less(x, scale, some, out):
+    """out = x * scale - some, where `some` may lack the last columns."""
+    for i in range(len(x)):
+        store(out, i, load(x, i) * scale[i])
+        for j in range(some.shape[1]):
+            out[i, j] -= some[i, j]
+
+
+@bare
 def balance(labels, share, totals, x):
     """Make x sum to zero on each label, taking each row's `share` of the excess from it."""
     for i in range(len(labels)):

@@ -12,23 +12,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.absorb import level_kernels, row_kernels
+from betahat.absorb import graph_kernels, level_kernels, row_kernels
 from betahat.absorb.effects import NONE, Part, Tally, aligned, frozen, reciprocal, unsigned
-from betahat.absorb.sparse import Entries, Sparse
 from betahat.numerics.arrays import Floats
-from betahat.numerics.threads import map_ordered, single_blas
+from betahat.numerics.threads import map_ordered
 
 T = TypeVar("T")
 
 _ROWS_PER_CHUNK = 1 << 17  # the least that is worth a thread
 _MOST_CHUNKS = 16
-_TABLE_CELLS = 1 << 16  # of the narrow parts' sums by group, at a time
+_MEANS = 1 << 17  # groups whose means are held at a time
 _NO_TABLES, _NO_ROWS = np.empty((0, 0, 0)), np.empty(0)
 
 
@@ -79,7 +77,7 @@ class Grouped:
         self._codes, self._in_order = unsigned(first[0].codes), tally.in_order
         starts = np.zeros(len(tally.counts) + 1, dtype=np.uint32)
         np.cumsum(tally.counts, out=starts[1:])
-        self._starts = starts
+        self.starts = starts
         offsets = np.cumsum([0, *(part.size for part in rest)])
         self.size, self.wide_size = int(offsets[-1]), int(offsets[wide])
         self.squares = np.concatenate([part.squares for part in rest])
@@ -99,142 +97,86 @@ class Grouped:
         self.groups = Groups(starts, NONE if weights is None else weighting[0], basis, inverse)
         self.wide = Side(stacks[0], stacks[2], _slots(halves[0]), offsets[: wide + 1])
         self.narrow = Side(stacks[1], stacks[3], _slots(halves[1]), offsets[wide:])
+        # The codes and first unknown of each part, if there is no slope anywhere.
+        every = zip([*self.wide.codes, *self.narrow.codes], offsets)
+        self.dummies = [] if len(basis) or any(sloped) else list(every)
 
     def reduce(self, sums: Sequence[Floats]) -> Floats:
         """What the fit of `first` alone explains of the sums of `rest`."""
         m, stacked = sums[0].shape[1], frozen(_stacked(sums))
 
-        def work(span: tuple[int, int]) -> Floats:
+        def sweep(span: tuple[int, int]) -> Floats:
             out = aligned(-(-m // 4), self.size, 4)
             self._sweep(span, sums=stacked, out=out)
             return out
 
-        return from_lanes(self._total(work, self.size * 4), m)
+        def spread(span: tuple[int, int]) -> Floats:
+            out = aligned(self.size, m)
+            for g0, g1 in _batches(span):
+                means = np.empty((g1 - g0, m))
+                row_kernels.scale_means(stacked[0, g0:g1], self.groups.inverse[0, g0:g1], means)
+                for codes, first in self.dummies:
+                    row_kernels.spread_means(self.groups, codes, g0, means, out[first:])
+            return out
+
+        if self.dummies and m in (2, 4):
+            return self.total(spread, self.size * 16)
+        return from_lanes(self.total(sweep, self.size * 16), m)
 
     def substitute(self, sums: Sequence[Floats], solved: Floats) -> list[Floats]:
         """The coefficients of `first`, given those of `rest`."""
-        x, stacked = to_lanes(solved), frozen(_stacked(sums))
+        stacked = frozen(_stacked(sums))
         fitted = np.empty(stacked.shape)
-        self.each(lambda span: self._sweep(span, x=x, sums=stacked, fitted=fitted))
+        if not (self.dummies and solved.shape[1] in (2, 4)):
+            x = to_lanes(solved)
+            self.each(lambda span: self._sweep(span, x=x, sums=stacked, fitted=fitted))
+            return list(fitted)
+        x = aligned(*solved.shape)
+        x[:] = solved
+
+        def work(span: tuple[int, int]) -> None:
+            for g0, g1 in _batches(span):
+                means = fitted[0, g0:g1]
+                row_kernels.scale_means(stacked[0, g0:g1], self.groups.inverse[0, g0:g1], means)
+                for codes, first in self.dummies:
+                    row_kernels.add_means(self.groups, codes, g0, x[first:], -1.0, means)
+
+        self.each(work)
         return list(fitted)
 
     def apply(self, x: Floats) -> Floats:
         """A x, for x (wide size, 4), without A."""
-        starts, weights, basis, inverse = self.groups
-        plain = not len(basis) and self.wide.slots.tolist() == [-1]
-        narrow = self.narrow._replace(slots=self.narrow.slots[:0])
+        if len(self.groups.basis) or self.wide.slots.tolist() != [-1]:
+            narrow = self.narrow._replace(slots=self.narrow.slots[:0])
 
-        def work(span: tuple[int, int]) -> Floats:
-            out = aligned(*x.shape)
-            if plain:
-                codes = self.wide.codes[0]
-                row_kernels.laplacian(starts, weights, codes, inverse[0], *span, x, out)
-            else:
+            def sweep(span: tuple[int, int]) -> Floats:
+                out = aligned(*x.shape)
                 self._sweep(span, narrow, x=x[None], out=out[None])
+                return out
+
+            return self.total(sweep, x.size * 8)
+        # One regressor and the outcome need only half the cache.
+        half = not (x[:64, 2:].any() or x[:, 2].any() or x[:, 3].any())
+        used = np.column_stack([x[:, 0], x[:, 1]]) if half else x
+        codes = self.wide.codes[0]
+
+        def spread(span: tuple[int, int]) -> Floats:
+            out = aligned(*used.shape)
+            for g0, g1 in _batches(span):
+                means = aligned(g1 - g0, used.shape[1])
+                row_kernels.add_means(self.groups, codes, g0, used, 1.0, means)
+                row_kernels.spread_means(self.groups, codes, g0, means, out)
             return out
 
-        return self._total(work, x.size * 8)
+        result = np.empty_like(x)
+        graph_kernels.less(x, self.squares, self.total(spread, x.size * 8), result)
+        return result
 
     def add_squares(self, coefficients: Floats, squares: Floats) -> None:
         """Add to each grouped row its sum of squares of D2 @ coefficients, net of `first`."""
         x = to_lanes(coefficients)
         if len(x):
             self.each(lambda span: self._sweep(span, x=x, squares=squares))
-
-    def dense_blocks(self) -> tuple[Floats, Floats, Floats]:
-        """B, E, and an estimate of A's diagonal that is exact unless groups return to a level."""
-        narrow = self.size - self.wide_size
-        width = narrow // 4 * 4 + 4
-        inverse = self.groups.inverse
-        step = max(_TABLE_CELLS // (width * len(inverse)), min(width, 1024))
-        spans = itertools.starmap(slice, itertools.pairwise(self.wide.offsets))
-        parts = [
-            (codes, NONE if slot < 0 else self.wide.values[slot], own)
-            for codes, slot, own in zip(self.wide.codes, self.wide.slots, spans)
-        ]
-
-        def work(span: tuple[int, int]) -> Floats:
-            out = aligned(self.size, width)
-            corner = out[self.wide_size :]
-            crossed = np.zeros((narrow, narrow) if len(self.narrow.slots) > 1 else (0, 0))
-            for g0 in range(*span, step):
-                g1 = min(g0 + step, span[1])
-                table = aligned(len(inverse), g1 - g0, width)
-                row_kernels.tabulate(self.groups, self.narrow, g0, g1, table, crossed)
-                for codes, values, own in parts:
-                    row_kernels.border(
-                        self.groups, codes, values, self.narrow, g0, g1, table, out[own]
-                    )
-                row_kernels.scale_table(table, inverse, g0)
-                rows = table.reshape(-1, width)
-                corner -= (rows.T @ rows)[:narrow]
-            if crossed.size:
-                corner[:, :narrow] += crossed + crossed.T
-            return out
-
-        with single_blas():
-            out = self._total(work, self.size * width * 2)
-        for _, values, own in parts:
-            if len(values):
-                out[own, -1] += self.squares[own]
-        corner = out[self.wide_size :, :narrow]
-        corner[np.diag_indices(narrow)] += self.squares[self.wide_size :]
-        return (
-            out[: self.wide_size, :narrow].copy(),
-            corner.copy(),
-            out[: self.wide_size, -1].copy(),
-        )
-
-    def assemble(
-        self, per_level: float, per_row: float, most_pairs: float, sampled: bool = False
-    ) -> Sparse | None:
-        """A, or None once it has more entries than `per_level` and `per_row` allow, pro rata.
-
-        It also gives up after visiting `most_pairs` pairs of levels within groups.
-        """
-        chosen = self._movers
-        shares = np.array_split(chosen, min(len(self._spans(0)), 8))
-        allowed = (per_level * self.wide_size + per_row * self.nobs) / max(len(chosen), 1)
-        refused = False
-
-        def work(share: NDArray[np.uint32]) -> tuple[Entries, Floats]:
-            nonlocal refused
-            entries, diagonal, scratch = Entries(), np.zeros(self.wide_size), self.scratch()
-            done, pairs = 0, 0
-            while done < len(share) and not refused:
-                tables = entries.keys, entries.totals, diagonal
-                some = share[done : done + len(share) // 8 + 1]
-                count, added, visited, wanted = row_kernels.assemble(
-                    self.groups, self.wide, some, scratch, *tables, entries.room, sampled
-                )
-                done, pairs, entries.count = done + count, pairs + visited, entries.count + added
-                # The first groups have no entries in common with earlier ones, hence the slack.
-                most = allowed * (done + len(chosen) / 64) + (1 << 13)
-                if max(entries.count, wanted) > most or pairs * len(shares) > most_pairs:
-                    refused = True
-                elif wanted:
-                    entries.reserve(wanted)
-            return entries, diagonal
-
-        pieces = map_ordered(work, shares)
-        entries, diagonal = next(pieces)
-        for more, more_diagonal in pieces:
-            if not refused:
-                entries.add(more.keys, more.totals, more.count)
-                diagonal += more_diagonal
-        return None if refused else entries.by_rows(diagonal)
-
-    @cached_property
-    def _movers(self) -> NDArray[np.uint32]:
-        """The groups that add to A. Like ones are adjacent, so their entries stay in the cache."""
-        least = np.empty(len(self._starts) - 1, dtype=np.uint32)
-        self.each(lambda span: row_kernels.least_levels(self._starts, self.wide, *span, least))
-        counts = np.zeros(self.wide_size + 1, dtype=np.uint32)
-        level_kernels.count(frozen(least), counts)
-        cursor = np.cumsum(counts, dtype=np.uint32) - counts
-        order, numbers = np.empty_like(least), np.arange(len(least), dtype=np.uint32)
-        level_kernels.regroup(frozen(least), cursor, frozen(numbers), order)
-        return order[counts[0] :]
 
     def scratch(self) -> tuple[Any, ...]:
         """Room for the kernels to list the levels that one group meets."""
@@ -261,7 +203,7 @@ class Grouped:
             if self._in_order:
                 target[:] = source
             else:
-                level_kernels.regroup(self._codes, self._starts.copy(), frozen(source), target)
+                level_kernels.regroup(self._codes, self.starts.copy(), frozen(source), target)
         return frozen(stack)
 
     def _sweep(
@@ -279,24 +221,28 @@ class Grouped:
         sides = self.wide, self.narrow if narrow is None else narrow
         row_kernels.sweep(self.groups, *sides, *span, x, frozen(sums), fitted, out, squares, rows)
 
-    def _spans(self, least_rows: int) -> list[tuple[int, int]]:
+    def spans(self, least_rows: int) -> list[tuple[int, int]]:
         """Runs of groups with equal numbers of rows. The thread count has no say in them."""
         count = min(max(self.nobs // max(least_rows, _ROWS_PER_CHUNK), 1), _MOST_CHUNKS)
         count = 1 << count.bit_length() - 1
         rows = np.linspace(0, self.nobs, count + 1).astype(np.uint32)
-        return list(itertools.pairwise(np.searchsorted(self._starts, rows).tolist()))
+        return list(itertools.pairwise(np.searchsorted(self.starts, rows).tolist()))
 
     def each(self, work: Callable[[tuple[int, int]], T]) -> list[T]:
         """`work` on spans of groups that cover them all."""
-        return list(map_ordered(work, self._spans(0)))
+        return list(map_ordered(work, self.spans(0)))
 
-    def _total(self, work: Callable[[tuple[int, int]], Floats], least_rows: int) -> Floats:
+    def total(self, work: Callable[[tuple[int, int]], Floats], least_rows: int) -> Floats:
         """The sum of `work` over spans, which are long enough to pay for an output each."""
-        pieces: Iterator[Floats] = map_ordered(work, self._spans(least_rows))
+        pieces: Iterator[Floats] = map_ordered(work, self.spans(least_rows))
         total = next(pieces)
         for piece in pieces:
             total += piece
         return total
+
+
+def _batches(span: tuple[int, int]) -> list[tuple[int, int]]:
+    return [(g0, min(g0 + _MEANS, span[1])) for g0 in range(*span, _MEANS)]
 
 
 def _stacked(tables: Sequence[Floats]) -> Floats:

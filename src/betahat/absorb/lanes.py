@@ -1,9 +1,8 @@
-"""Four float64 numbers that a kernel handles as one: the solver's columns, side by side.
+"""The rows of (size, 4) arrays as `Lanes`, with arithmetic: the solver's columns, side by side.
 
-numba vectorises along a loop, never across four separate sums, and the solver's loops follow
-codes, which cannot be vectorised along. LLVM turns this type into one AVX instruction, or two on
-processors with narrower registers. Only kernel modules import this one. numba's cache does not
-notice a change here, so delete the package's `__pycache__` after editing it.
+The solver's loops follow codes, so they can be vectorised only across columns, which numba never
+does. Only kernels import this module. numba's cache does not notice a change here, so delete the
+package's `__pycache__` after editing it.
 """
 
 from __future__ import annotations
@@ -13,9 +12,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, type_callable
 
 from betahat.numerics.jit import kernel
+from betahat.numerics.lanes import Lanes
 
 
 def bare(function: Any = None, *, inline: bool = False) -> Any:
@@ -33,18 +33,7 @@ def bare(function: Any = None, *, inline: bool = False) -> Any:
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 
 
-class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="betahat.lanes")
-
-
-_LANES = _Lanes()
-
-
-@register_model(_Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+_LANES = Lanes(4)
 
 
 def _pack(builder: Any, numbers: Any) -> Any:
@@ -110,8 +99,8 @@ def _define(operation: Any, instruction: str) -> None:
     def result(context: Any) -> Any:
         return lambda a, b: _LANES if a == _LANES and b in (_LANES, types.float64) else None
 
-    @lower_builtin(operation, _Lanes, _Lanes)
-    @lower_builtin(operation, _Lanes, types.float64)
+    @lower_builtin(operation, Lanes, Lanes)
+    @lower_builtin(operation, Lanes, types.float64)
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         right = args[1] if signature.args[1] == _LANES else _pack(builder, [args[1]] * 4)
         return getattr(builder, instruction)(args[0], right, flags=["contract"])

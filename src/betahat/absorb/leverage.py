@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.absorb import graph_kernels, row_kernels
+from betahat.absorb import assembly, graph_kernels, row_kernels
 from betahat.absorb.grouped import Grouped
 from betahat.absorb.layout import Layout
 from betahat.absorb.sparse import Sparse, positions
@@ -34,10 +34,12 @@ def reduced_leverage(
         # Visiting a pair of levels costs about as much as 40 cells of a dense pass.
         dense = layout.size <= MOST_LEVELS
         per_level = size / 2 if dense else min(size, MOST_LEVELS**2 / size) / 8
-        matrix = rows.assemble(per_level, 0, rows.nobs * (layout.size / 40 if dense else 1000))
+        matrix = assembly.assemble(
+            rows, per_level, 0, rows.nobs * (layout.size / 40 if dense else 1000)
+        )
         if matrix is None and dense:
             rows = layout.grouped(0)
-            return reduced_leverage(layout, rows, *rows.dense_blocks()[:2], None)
+            return reduced_leverage(layout, rows, *assembly.dense_blocks(rows), None)
         if matrix is None:
             raise _refusal(layout)
     out, through = np.zeros(rows.nobs), border

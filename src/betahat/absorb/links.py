@@ -22,9 +22,15 @@ def find_singletons(
     Levels may be empty.
     """
     nobs, pairs = len(codes[0]), list(zip(codes, sizes))
-    counts = for_each(lambda pair: tally(*pair).counts, pairs, nobs)
-    if not any((own == 1).any() for own in counts):
+    # An effect with few levels shows in its early rows that it has no singleton.
+    doubtful = [
+        (column, size)
+        for column, size in pairs
+        if 128 * size > nobs or tally(column[: 32 * size], size).counts.min() < 2
+    ]
+    if not any(for_each(lambda pair: (tally(*pair).counts == 1).any(), doubtful, nobs)):
         return None
+    counts = for_each(lambda pair: tally(*pair).counts, pairs, nobs)
     keep = np.ones(nobs, dtype=bool)
     # Whole rounds are quickest on few rows, but a chain takes a round for each of its links.
     for _ in range(_MOST_ROUNDS if nobs < KERNEL_ROWS else 0):

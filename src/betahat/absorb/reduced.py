@@ -14,7 +14,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from betahat.absorb import graph_kernels
+from betahat.absorb import assembly, graph_kernels
 from betahat.absorb.effects import Part, reciprocal, unsigned
 from betahat.absorb.factors import Approximate, Envelope, Forest
 from betahat.absorb.gradients import Attempt, Effort, System, iterate
@@ -102,9 +102,11 @@ class Blocks:
         self.rows = layout.grouped(layout.wide_count())
         self.size = self.rows.wide_size
         self.metric, self.pinned = reciprocal(self.rows.squares), layout.pinned()
-        self.border, self.corner, self.diagonal = self.rows.dense_blocks()
+        self.border, self.corner = assembly.dense_blocks(self.rows)
         # Worth having at once if a product with it costs far less than a pass over the rows.
-        self.matrix = self.rows.assemble(12, 0.2, 16 * self.rows.nobs) if self.size else None
+        self.matrix = (
+            assembly.assemble(self.rows, 12, 0.2, 16 * self.rows.nobs) if self.size else None
+        )
         self._factored = False
         self._islands = []
         for p, islands in layout.islands.items():
@@ -164,7 +166,7 @@ class Blocks:
         nobs = self.rows.nobs
         if self.matrix is None and effort > 1:
             pairs = min(effort, 25) * 40 * nobs
-            self.matrix = self.rows.assemble(min(50 * effort, 2000), 0.3, pairs)
+            self.matrix = assembly.assemble(self.rows, min(50 * effort, 2000), 0.3, pairs)
         if self.matrix is None:
             return False
         flops = min(effort * (1000 * len(self.matrix.values) + 1e7), _MOST_FLOPS)
@@ -216,7 +218,7 @@ class Blocks:
         yield self._iterative(self._pair_factors, inverse, effort)
 
     def _inverse_diagonal(self) -> Floats:
-        diagonal = self.diagonal if self.matrix is None else self.matrix.diagonal
+        diagonal = assembly.diagonal(self.rows) if self.matrix is None else self.matrix.diagonal
         return reciprocal(np.where(diagonal * self.metric[: self.size] > 1e-13, diagonal, 0.0))
 
     def _iterative(self, factors: Sequence[Approximate], inverse: Floats, effort: Effort) -> Method:
@@ -265,8 +267,8 @@ class Blocks:
             matrix = self.matrix
             if matrix is None or len(self.rows.wide.slots) > 1 or len(layout.first) > 1:
                 pair = Grouped(layout.first[:1], [layout.rest[p]], layout.weights, layout.tally, 1)
-                matrix = pair.assemble(30, 0.3, 16 * pair.nobs) if self.matrix else None
-                matrix = matrix or pair.assemble(np.inf, 0, np.inf, sampled=True)
+                matrix = assembly.assemble(pair, 30, 0.3, 16 * pair.nobs) if self.matrix else None
+                matrix = matrix or assembly.assemble(pair, np.inf, 0, np.inf, sampled=True)
             assert matrix is not None
             own = unknowns[layout.span(p)]
             factors.append(Approximate(matrix, own, np.ones(len(own))))

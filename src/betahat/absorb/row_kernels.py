@@ -8,6 +8,7 @@ groups from `g0` up to `g1`, and adds into arrays that the caller made.
 import numpy as np
 
 from betahat.absorb.lanes import add, bare, load, pack, spread, store
+from betahat.numerics.lanes import add_first_lanes, first_lanes
 
 TILE = 512  # rows whose lanes stay in the first cache
 
@@ -106,23 +107,75 @@ def sweep(groups, wide, narrow, g0, g1, x, sums, fitted, out, squares, rows):
         g0 = end
 
 
+@bare(inline=True)
+def _add_means(groups, codes, g0, x, sign, means, width):
+    starts, weights, _, inverse = groups
+    source, target = np.intp(x.ctypes.data), np.intp(means.ctypes.data)
+    for g in range(g0, g0 + len(means)):
+        total = spread(0.0)
+        for i in range(starts[g], starts[g + 1]):
+            row = first_lanes(source + 8 * width * codes[i], width)
+            total = total + (row * weights[i] if len(weights) else row)
+        add_first_lanes(target + 8 * width * (g - g0), total * (sign * inverse[0, g]), width)
+
+
 @bare
-def laplacian(starts, weights, codes, inverse, g0, g1, x, out):
-    """out += S x for one set of dummies: `sweep`, fused for the case that iterates the most."""
+def add_means(groups, codes, g0, x, sign, means):
+    """means[g - g0] += sign * the weighted mean of x[codes] in group g, for 2 or 4 columns.
+
+    With `spread_means` this is `sweep` for plain dummies, in halves, so that only one table at a
+    time needs the cache.
+    """
+    if x.shape[1] == 2:
+        _add_means(groups, codes, g0, x, sign, means, 2)
+    else:
+        _add_means(groups, codes, g0, x, sign, means, 4)
+
+
+@bare(inline=True)
+def _spread_means(groups, codes, g0, means, out, width):
+    starts, weights, _, _ = groups
+    source, target = np.intp(means.ctypes.data), np.intp(out.ctypes.data)
+    for g in range(g0, g0 + len(means)):
+        mean = first_lanes(source + 8 * width * (g - g0), width)
+        for i in range(starts[g], starts[g + 1]):
+            row = mean * weights[i] if len(weights) else mean
+            add_first_lanes(target + 8 * width * codes[i], row, width)
+
+
+@bare
+def spread_means(groups, codes, g0, means, out):
+    """out[codes] += weights * means[group - g0], for 2 or 4 columns."""
+    if out.shape[1] == 2:
+        _spread_means(groups, codes, g0, means, out, 2)
+    else:
+        _spread_means(groups, codes, g0, means, out, 4)
+
+
+@bare
+def scale_means(sums, inverse, means):
+    """means = sums * inverse, by rows, for 2 or 4 columns."""
+    for j in range(0, means.shape[1], 2):
+        for g in range(len(means)):
+            means[g, j], means[g, j + 1] = sums[g, j] * inverse[g], sums[g, j + 1] * inverse[g]
+
+
+@bare
+def add_diagonal(starts, weights, codes, inverse, g0, g1, out):
+    """Add what each group explains of a level's weight, as if it never came back to a level."""
     for g in range(g0, g1):
-        a, b, mean = starts[g], starts[g + 1], spread(0.0)
-        if len(weights):
-            for i in range(a, b):
-                mean = mean + load(x, codes[i]) * weights[i]
-            mean = mean * inverse[g]
-            for i in range(a, b):
-                add(out, codes[i], (load(x, codes[i]) - mean) * weights[i])
-        else:
-            for i in range(a, b):
-                mean = mean + load(x, codes[i])
-            mean = mean * inverse[g]
-            for i in range(a, b):
-                add(out, codes[i], load(x, codes[i]) - mean)
+        a, b, run = starts[g], starts[g + 1], 0.0
+        for i in range(a, b):
+            weight = weights[i] if len(weights) else 1.0
+            run = run if i > a and codes[i] == codes[np.uint64(i - 1)] else 0.0
+            out[codes[i]] += weight * (2.0 * run + weight) * inverse[g]
+            run += weight
+
+
+@bare
+def count_pairs(codes, others, first, counts):
+    for i in range(len(codes)):
+        counts[codes[i], first + others[i]] += 1
 
 
 @bare
@@ -174,21 +227,15 @@ def _moves(codes, a, b):
 
 
 @bare(inline=True)
-def _subtract_runs(codes, weights, values, basis, a, b, table, row, scale, own, out):
-    """For each run of one level in rows a..b-1, with c its sum of weights * values * basis:
-
-    out[level] -= c * scale * table[row], and the last column gains c * scale * (own - c).
-    """
+def _subtract_runs(codes, weights, values, basis, a, b, table, row, scale, out):
+    """out[level] -= scale * table[row] * the sum of weights * values * basis, run by run."""
     sets, total = out.shape[1] // 4, 0.0
-    tail = load(table, row * sets + sets - 1)
     for i in range(a, b):
         term = (weights[i] if len(weights) else 1.0) * (values[i] if len(values) else 1.0)
         total += term * basis[i] if len(basis) else term
         if i + 1 == b or codes[i + 1] != codes[i]:
-            target, share = codes[i] * sets, -total * scale
-            for s in range(sets - 1):
-                add(out, target + s, load(table, row * sets + s) * share)
-            add(out, target + sets - 1, (tail + pack(0.0, 0.0, 0.0, total - own)) * share)
+            for s in range(sets):
+                add(out, codes[i] * sets + s, load(table, row * sets + s) * (-total * scale))
             total = 0.0
 
 
@@ -196,8 +243,7 @@ def _subtract_runs(codes, weights, values, basis, a, b, table, row, scale, own, 
 def border(groups, codes, values, narrow, g0, g1, table, out):
     """Add one wide part's rows of B to `out` (size, width); `values` is empty for dummies.
 
-    `table` comes from `tabulate`, and the width is a multiple of 4 with a column to spare. That
-    last column gets A's diagonal, less the squares of a slope, as if no group came back to a level.
+    `table` comes from `tabulate`, and the width is a multiple of 4.
     """
     starts, weights, basis, inverse = groups
     others, other_values, slots, offsets = narrow
@@ -206,15 +252,10 @@ def border(groups, codes, values, narrow, g0, g1, table, out):
         a, b = starts[g], starts[g + 1]
         if dummies and not _moves(codes, a, b):
             continue
-        scale = inverse[0, g]
-        own = 1.0 / scale if dummies else 0.0
-        if dummies and not len(weights):  # the same call, which LLVM strips of its branches
-            _subtract_runs(codes, none, none, none, a, b, table, g - g0, scale, own, out)
-        else:
-            _subtract_runs(codes, weights, values, none, a, b, table, g - g0, scale, own, out)
+        _subtract_runs(codes, weights, values, none, a, b, table, g - g0, inverse[0, g], out)
         for q in range(1, len(inverse)):
             row, scale = q * table.shape[1] + g - g0, inverse[q, g]
-            _subtract_runs(codes, weights, values, basis[q - 1], a, b, table, row, scale, 0.0, out)
+            _subtract_runs(codes, weights, values, basis[q - 1], a, b, table, row, scale, out)
         for r in range(len(slots)):
             first, other = np.uint32(offsets[r] - offsets[0]), others[r]
             if dummies and not len(weights) and slots[r] < 0:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from betahat.absorb.absorber import Absorber, Solution
-from betahat.absorb.effects import FLAT, reciprocal
-from betahat.numerics.arrays import Codes, Floats
+from betahat.absorb.effects import FLAT
+from betahat.numerics.arrays import Codes, Floats, Positions
 
 # A prediction that moves by more than this along a unit-sized null vector is not identified.
 _MOVES = 1e-6
 
 
-@dataclass(frozen=True, eq=False)
-class EffectValues:
-    """The effects of one fit. The tuples have one entry for each effect, in the formula's order.
+@dataclass(frozen=True, slots=True, eq=False)
+class Normalised:
+    """The effects' values. The tuples have one entry for each effect, in the formula's order.
 
     The first effect carries the constant. Each later one is 0 at its first level in every
     component that it forms with `partners[e]`, the earlier effect that splits it the most.
@@ -28,23 +28,39 @@ class EffectValues:
     slopes: tuple[tuple[Floats, ...], ...]  # (size,) each; NaN where the variable does not vary
     components: tuple[Codes, ...]  # (size,); only values with the same label can be compared
     partners: tuple[int | None, ...]
-    _absorber: Absorber
-    _tables: tuple[Floats, ...]  # (size,) for each part, the constant included
-    _lost_links: bool
+    unique: bool  # false if effects are collinear in a further way, as age, year and cohort are
 
-    @property
-    def unique(self) -> bool:
-        """Whether the normalisation settles every value.
 
-        It does not where effects are collinear in a further way, as age, year and cohort are.
-        """
-        if not self._null:
-            return True
-        return all(
-            np.ptp(_normalise(self._absorber, [table[:, j] for table in self._null])[0][e]) < _MOVES
-            for j in range(self._null[0].shape[1])
-            for e in range(len(self.intercepts))
-        )
+@dataclass(frozen=True, eq=False)
+class EffectValues:
+    """The effects of one fit."""
+
+    absorber: Absorber
+    tables: tuple[Floats, ...]  # (size,) for each part, the constant included
+    lost_links: bool
+
+    def normalised(self, orders: Sequence[Positions] | None = None) -> Normalised:
+        """The values, where `orders` lists each effect's levels from the one that counts as first."""
+        absorber, count = self.absorber, len(self.absorber.effects)
+        orders = orders or [np.arange(effect.size) for effect in absorber.effects]
+        intercepts, slopes = zip(*(_plain(absorber, self.tables, e) for e in range(count)))
+        _pin_first_levels(absorber, intercepts, orders)
+        partners = [_partner(absorber, e) for e in range(count)]
+        labels = [np.zeros(absorber.effects[0].size, dtype=np.int32)]
+        if count > 1:
+            finest = max(range(1, count), key=lambda b: absorber.links[0, b].count)
+            labels = [absorber.links[0, finest].labels[0]]
+        labels += [absorber.links[a, b].labels[1] for b, a in enumerate(partners) if a is not None]
+        components = tuple(np.array(label) for label in labels)
+        return Normalised(intercepts, slopes, components, tuple(partners), self._is_settled(orders))
+
+    def _is_settled(self, orders: Sequence[Positions]) -> bool:
+        """Whether the normalisation takes every null vector to zero."""
+        null = [table / unit for table, unit in zip(self._null, _units(self.absorber))]
+        if null:
+            dummies = [t for t, part in zip(null, self.absorber.basis) if part.values is None]
+            _pin_first_levels(self.absorber, dummies, orders)
+        return all(np.abs(table).max() < _MOVES for table in null)
 
     def predict(self, codes: Sequence[Codes], slopes: Sequence[Sequence[Floats]]) -> Floats:
         """The sum of the effects on new rows, given each effect's codes and slope variables.
@@ -52,7 +68,7 @@ class EffectValues:
         NaN where a code is -1, and where the sample does not determine the sum: for levels from
         different components, or a new value of a slope variable that did not vary in its level.
         """
-        absorber = self._absorber
+        absorber = self.absorber
         known = np.logical_and.reduce([column >= 0 for column in codes])
         for (a, b), link in absorber.links.items():
             if link.count > 1:
@@ -70,7 +86,7 @@ class EffectValues:
                 flat = part.squares[level] == 0
                 known &= ~flat | (np.abs(values) <= 16 * FLAT * np.abs(terms).sum(axis=0))
                 earlier.append(np.where(flat, 0.0, values))
-            total += self._tables[p][level] * earlier[-1]
+            total += self.tables[p][level] * earlier[-1]
             if self._null:
                 drift = drift + self._null[p][level] * earlier[-1][:, None]
         if self._null:
@@ -83,16 +99,14 @@ class EffectValues:
 
         They are random coefficients less the solver's fit to the columns that those make.
         """
-        absorber = self._absorber
-        if len(absorber.effects) == 1 or (len(absorber.parts) == 2 and not self._lost_links):
+        absorber = self.absorber
+        if len(absorber.effects) == 1 or (len(absorber.parts) == 2 and not self.lost_links):
             return []
         random = np.random.default_rng(0)
-        tables = []
-        for part in absorber.basis:
-            if part.values is None:
-                weight = part.squares
-            unit = np.sqrt(weight * reciprocal(part.squares))
-            tables.append(random.standard_normal((part.size, 4)) * unit[:, None])
+        tables = [
+            random.standard_normal((part.size, 4)) * unit * (part.squares > 0)[:, None]
+            for part, unit in zip(absorber.basis, _units(absorber))
+        ]
         for _ in range(2):  # the second round removes the solver's error
             sums, norms = [], []
             for j in range(4):  # one column of rows at a time, to spare memory
@@ -110,51 +124,42 @@ def effect_values(
     """The effects fitted to Z @ combination + constant, where `solution` is their fit to Z."""
     tables = [table @ combination for table in solution.tables]
     tables[0] = tables[0] + constant
-    intercepts, slopes = _normalise(absorber, tables)
-    partners = [_partner(absorber, e) for e in range(len(absorber.effects))]
-    labels = [absorber.links[a, b].labels[1] for b, a in enumerate(partners) if a is not None]
-    own = [absorber.links[0, b] for b in range(1, len(partners))]
-    labels.insert(
-        0,
-        max(own, key=lambda link: link.count).labels[0]
-        if own
-        else np.zeros(absorber.effects[0].size, dtype=np.int32),
-    )
-    return EffectValues(
-        tuple(intercepts),
-        tuple(slopes),
-        tuple(np.array(label) for label in labels),
-        tuple(partners),
-        absorber,
-        tuple(tables),
-        solution.lost_links,
-    )
+    return EffectValues(absorber, tuple(tables), solution.lost_links)
+
+
+def _units(absorber: Absorber) -> Iterator[Floats]:
+    """For each part, (size, 1): the coefficient that moves a level's rows by about 1."""
+    for part in absorber.basis:
+        if part.values is None:
+            weight = part.squares
+        yield np.sqrt(weight / np.where(part.squares > 0, part.squares, weight))[:, None]
 
 
 def _partner(absorber: Absorber, effect: int) -> int | None:
     return max(range(effect), key=lambda a: absorber.links[a, effect].count, default=None)
 
 
-def _normalise(
-    absorber: Absorber, tables: Sequence[Floats]
-) -> tuple[list[Floats], list[tuple[Floats, ...]]]:
-    """Each effect's intercepts and slopes, from the coefficients of its orthogonal parts."""
-    intercepts, slopes = [], []
-    for e in range(len(absorber.effects)):
-        own = [p for p, (owner, _) in enumerate(absorber.parts) if owner == e]
-        plain = [tables[p].copy() for p in own]
-        for k in reversed(range(1, len(own))):
-            for j, loading in enumerate(absorber.basis[own[k]].loadings):
-                # Variable k is its part plus loading * part j, so part j has had that much.
-                plain[j] -= loading * plain[k]
-        intercepts.append(plain[0])
-        varies = [absorber.basis[p].squares > 0 for p in own]
-        slopes.append(tuple(np.where(varies[k], plain[k], np.nan) for k in range(1, len(own))))
+def _plain(
+    absorber: Absorber, tables: Sequence[Floats], effect: int
+) -> tuple[Floats, tuple[Floats, ...]]:
+    """An effect's intercepts and slopes, from the coefficients of its orthogonal parts."""
+    own = [p for p, (owner, _) in enumerate(absorber.parts) if owner == effect]
+    plain = [tables[p].copy() for p in own]
+    for k in reversed(range(1, len(own))):
+        for j, loading in enumerate(absorber.basis[own[k]].loadings):
+            # Variable k is its part plus loading * part j, so part j has had that much.
+            plain[j] -= loading * plain[k]
+    varies = [absorber.basis[p].squares > 0 for p in own]
+    return plain[0], tuple(np.where(varies[k], plain[k], np.nan) for k in range(1, len(own)))
+
+
+def _pin_first_levels(
+    absorber: Absorber, intercepts: Sequence[Floats], orders: Sequence[Positions]
+) -> None:
+    """Move each later effect's first value in each component to its partner, in place."""
     for b in reversed(range(len(intercepts))):
-        a = _partner(absorber, b)
-        if a is not None:
+        if (a := _partner(absorber, b)) is not None:
             of_a, of_b = absorber.links[a, b].labels
-            reference = intercepts[b][np.unique(of_b, return_index=True)[1]]
-            intercepts[b] -= reference[of_b]
-            intercepts[a] += reference[of_a]
-    return intercepts, slopes
+            reference = intercepts[b][orders[b][np.unique(of_b[orders[b]], return_index=True)[1]]]
+            intercepts[b][:] -= reference[of_b]
+            intercepts[a][:] += reference[of_a]

@@ -9,14 +9,18 @@ import numpy as np
 
 from betahat.absorb import Absorber, Effect, Solution
 from betahat.design.sample import Sample
-from betahat.errors import ConvergenceError, listing
 from betahat.moments.columns import Columns, Netting
+from betahat.moments.windows import has_windows, window
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 
 _TOLERANCE = 1e-9  # of a netted column's error, relative to its size
-_MOST_SOLVES = 4
+_MOST_SOLVES = 6
+# What is accepted where rounding allows no better. A coefficient's error is the square of this.
+_LOOSEST = 1e-6
+
+_Firsts = list[tuple[int, int, Floats]]  # part, level, and sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,7 @@ class Measured:
 def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> Measured:
     """Fit the sample's effects to its columns, until the error is small beside what is left.
 
-    Of an `absorber` that is given, only `parts` and `solve` are used.
+    Of an `absorber` that is given, only `parts`, `solve` and `unconverged` are used.
     """
     absorber = absorber or Absorber(
         [
@@ -77,38 +81,60 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     squares = gram.diagonal().copy()
     if not np.isfinite(squares).all():
         return Measured(netting, gram, squares, fingerprint)
-    gross = squares - sums[0].sum(axis=0) ** 2 / sample.weight_total
-    solution = None
+    dummies = [table for table, (_, _, values) in zip(sums, parts) if values is None]
+    gross = squares - np.einsum("ij->j", min(dummies, key=len)) ** 2 / sample.weight_total
+    del dummies
+    solution, before = None, np.inf
     for _ in range(_MOST_SOLVES):
         solution = absorber.solve(sums, np.sqrt(gram.diagonal()), solution)
         del sums
         netting = replace(netting, tables=solution.tables)
         gram, _ = Columns(sample, netting).gram()
-        allowed = np.maximum(_TOLERANCE * np.sqrt(gram.diagonal()), 2 * solution.floor)
-        if (solution.error <= allowed).all():
-            return Measured(netting, gram, squares, fingerprint, Effects(absorber, solution, gross))
+        left, error = np.sqrt(gram.diagonal()), solution.error
+        short = error > np.maximum(_TOLERANCE * left, 2 * solution.floor)
+        if not (short & (error < before / 4)).any():
+            break
+        before = error
         sums, _, _ = _level_sums(Columns(sample, netting))
-    raise ConvergenceError(
-        f"The effects {listing(names)} could not be taken out of the columns accurately. "
-        "Drop an effect that nearly repeats another, or rescale weights that differ enormously."
-    )
+    assert solution is not None
+    # A column of which nothing is left but error is absorbed, if that error is small enough to say.
+    scale = np.where(left > 2 * error, left, 1e-2 * np.sqrt(squares))
+    if (short & (error > _LOOSEST * scale)).any():
+        raise absorber.unconverged()
+    return Measured(netting, gram, squares, fingerprint, Effects(absorber, solution, gross))
 
 
 def _level_sums(columns: Columns) -> tuple[tuple[Floats, ...], Floats, int]:
     """Each part's weighted sums by level, the cross-products and the data's fingerprint."""
-    netting, width = columns.netting, len(columns.names)
+    sample, netting, width = columns.sample, columns.netting, len(columns.names)
+    # Parts with windows are in memory, and each block writes its own levels of one shared table.
+    shared = {
+        p: np.zeros((size, width))
+        for p, (name, size, _) in enumerate(netting.parts)
+        if has_windows(sample, name)
+    }
+    sizes = [0 if p in shared else size for p, (_, size, _) in enumerate(netting.parts)]
+    watch = not sample.source.private
 
-    def summarise(run: Iterable[Block]) -> tuple[tuple[Floats, ...], Floats, int]:
-        tables = tuple(np.zeros((size, width)) for _, size, _ in netting.parts)
+    def summarise(run: Iterable[Block]) -> tuple[tuple[Floats, ...], _Firsts, Floats, int]:
+        tables = tuple(np.zeros((size, width)) for size in sizes)
+        firsts: _Firsts = []
         gram, mark = np.zeros((width, width)), 0
         for block in run:
+            groups = list(zip(netting.dummies(block), tables))
+            windows = {p: window(groups[p][0], width) for p in shared}
+            for p, own in windows.items():
+                groups[p] = own.coded, own.table
             with np.errstate(all="ignore"):
-                products.add_group_sums(
-                    block, list(zip(netting.dummies(block), tables)), block.weights
-                )
-                seen = products.add_gram(block, gram, block.weights, watch=True)
-            mark += products.fingerprint(block, seen)
-        return tables, gram, mark
+                seen = products.add_sums_and_gram(block, groups, gram, block.weights, watch)
+            mark += products.fingerprint(block, seen) if watch else 0
+            for p, own in windows.items():
+                shared[p][own.first + 1 : own.first + len(own.table)] = own.table[1:]
+                firsts.append((p, own.first, own.table[0].copy()))
+        return tables, firsts, gram, mark
 
     with np.errstate(all="ignore"):
-        return columns.fold(summarise, least_rows=8 * sum(size for _, size, _ in netting.parts))
+        tables, firsts, gram, mark = columns.fold(summarise, least_rows=16 * sum(sizes))
+        for p, level, row in firsts:
+            shared[p][level] += row
+    return tuple(shared.get(p, table) for p, table in enumerate(tables)), gram, mark

@@ -17,7 +17,10 @@ from betahat.numerics.arrays import Floats
 from betahat.numerics.jit import kernel
 from betahat.numerics.lanes import (
     WIDEST,
+    add_first_lanes,
+    first_lanes,
     lanes,
+    multiply,
     multiply_add,
     prefetch,
     read,
@@ -118,14 +121,64 @@ def _ahead(columns: Any, j: int, first: int, idle: int) -> int:
     return columns[j, 0] + 8 * (first + TILE) if packed else idle
 
 
-@kernel(reorder=True)
-def _subtract_effect(effect: Any, first: int, count: int, tile: Floats) -> None:
-    codes, values, table, width = effect[0], effect[1], effect[2], effect[3]
+@kernel
+def _locate(part: Any, first: int, count: int, factor: int, room: int) -> None:
+    """Write to `room` each row's factor times its value, and after that its level's address.
+
+    A row without a level, or past the end, gets the address of a spare row.
+    """
+    codes, values, table, width, spare = part[0], part[1], part[2], part[3], part[4]
     for t in range(count):
-        level = table + 8 * width * read(np.int32, codes, first + t)
-        value = read(np.float64, values, first + t) if values else 1.0
-        for j in range(width):
-            tile[j, t] -= value * read(np.float64, level, j)
+        code = read(np.int32, codes, first + t)
+        write(room + _ROW + 8 * t, table + 8 * width * code if code >= 0 else spare)
+    if part[5]:
+        for t in range(count):
+            prefetch(read(np.intp, room + _ROW, t))
+            prefetch(read(np.intp, room + _ROW, t) + 8 * width - 8)
+    if values:
+        for t in range(count):
+            write(room + 8 * t, read(np.float64, factor, t) * read(np.float64, values, first + t))
+    for t in range(count, TILE):
+        write(room + _ROW + 8 * t, spare)
+        write(room + 8 * t, 0.0)
+
+
+@kernel(inline=True)
+def _subtract_some(at: int, targets: int, values: int, offset: int, some: int) -> None:
+    """Take `some` columns of each row's level, times its value, from the tile's rows at `at`."""
+    for t in range(0, TILE, 4):
+        a, b, c, d = transpose(
+            first_lanes(read(np.intp, targets, t) + offset, some),
+            first_lanes(read(np.intp, targets, t + 1) + offset, some),
+            first_lanes(read(np.intp, targets, t + 2) + offset, some),
+            first_lanes(read(np.intp, targets, t + 3) + offset, some),
+        )
+        to, value = at + 8 * t, lanes(values + 8 * t, 4)
+        write(to, multiply_add(a, value, lanes(to, 4)))
+        if some > 1:
+            write(to + _ROW, multiply_add(b, value, lanes(to + _ROW, 4)))
+        if some > 2:
+            write(to + 2 * _ROW, multiply_add(c, value, lanes(to + 2 * _ROW, 4)))
+        if some > 3:
+            write(to + 3 * _ROW, multiply_add(d, value, lanes(to + 3 * _ROW, 4)))
+
+
+@kernel
+def _subtract_effect(base: int, first: int, count: int, factor: int, effect: Any) -> None:
+    """Take each row's level's row of the table, times its value, from the tile. `factor` is -1."""
+    room, width = factor + _ROW, effect[3]
+    _locate(effect, first, count, factor, room)
+    values = room if effect[1] else factor
+    for j in range(0, width, 4):
+        at = base + j * _ROW
+        if width - j >= 4:
+            _subtract_some(at, room + _ROW, values, 8 * j, 4)
+        elif width - j == 3:
+            _subtract_some(at, room + _ROW, values, 8 * j, 3)
+        elif width - j == 2:
+            _subtract_some(at, room + _ROW, values, 8 * j, 2)
+        else:
+            _subtract_some(at, room + _ROW, values, 8 * j, 1)
 
 
 @kernel
@@ -199,10 +252,26 @@ def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
 
 
 @kernel(inline=True)
-def _add_row(targets: int, weights: int, t: int, offset: int, spare: int, four: Any) -> None:
-    to = read(np.intp, targets, t)
-    at = to + offset if to else spare
-    write(at, multiply_add(four, spread(read(np.float64, weights, t), 4), lanes(at, 4)))
+def _add_some(at: int, targets: int, weights: int, offset: int, ahead: Any, some: int) -> None:
+    """Add `some` of the tile's rows from `at`, times the weights, to each row's level."""
+    for step in range(TILE // 4):
+        prefetch((ahead[0] if step & 1 else ahead[1]) + 64 * (step >> 1))
+        if some > 2:
+            prefetch((ahead[2] if step & 1 else ahead[3]) + 64 * (step >> 1))
+        # Neighbouring rows often share a level, and would wait for each other. So take turns
+        # between the quarters of the tile.
+        t = (step & 3) * (TILE // 4) + (step & ~3)
+        weight, to = lanes(weights + 8 * t, 4), at + 8 * t
+        a, b, c, d = transpose(
+            multiply(lanes(to, 4), weight),
+            multiply(lanes(to + _ROW, 4), weight),
+            multiply(lanes(to + 2 * _ROW, 4), weight),
+            multiply(lanes(to + 3 * _ROW, 4), weight),
+        )
+        add_first_lanes(read(np.intp, targets, t) + offset, a, some)
+        add_first_lanes(read(np.intp, targets, t + 1) + offset, b, some)
+        add_first_lanes(read(np.intp, targets, t + 2) + offset, c, some)
+        add_first_lanes(read(np.intp, targets, t + 3) + offset, d, some)
 
 
 @kernel
@@ -211,48 +280,25 @@ def _add_groups(base: int, first: int, count: int, factor: int, group: Any, colu
 
     Four rows of four columns are turned in registers, so that a level gains four columns at once.
     """
-    codes, values, table, width = group[0], group[1], group[2], group[3]
-    weights, targets, zeros = factor, factor + 2 * _ROW, factor + 3 * _ROW
-    spare = targets + 8 * TILE  # where rows with no level are added
-    for t in range(count):
-        code = read(np.int32, codes, first + t)
-        write(targets + 8 * t, table + 8 * width * code if code >= 0 else 0)
-    for t in range(count, TILE):
-        write(targets + 8 * t, np.intp(0))
-    if values:
-        weights = factor + _ROW
-        for t in range(count):
-            write(
-                weights + 8 * t, read(np.float64, factor, t) * read(np.float64, values, first + t)
-            )
-    if width < 4:
-        for t in range(count):
-            to, weight = read(np.intp, targets, t), read(np.float64, weights, t)
-            for j in range(width if to else 0):
-                value = weight * read(np.float64, base + j * _ROW, t)
-                write(to + 8 * j, read(np.float64, to, j) + value)
-        return
-    for new in range(0, width, 4):
-        # The last four columns may overlap those before them, and then add zeros there.
-        j = min(new, width - 4)
-        a = base + j * _ROW if j == new else zeros
-        b = base + (j + 1) * _ROW if j + 1 >= new else zeros
-        c = base + (j + 2) * _ROW if j + 2 >= new else zeros
-        d = base + (j + 3) * _ROW
-        for half in range(2):
-            one = _ahead(columns, new + 2 * half, first, base) - 8 * TILE * half
-            two = _ahead(columns, new + 2 * half + 1, first, base) - 8 * TILE * half
-            for t in range(half * TILE // 2, (half + 1) * TILE // 2, 4):
-                prefetch(one + 16 * t)
-                prefetch(two + 16 * t)
-                at = 8 * t
-                p, q, r, s = transpose(
-                    lanes(a + at, 4), lanes(b + at, 4), lanes(c + at, 4), lanes(d + at, 4)
-                )
-                _add_row(targets, weights, t, 8 * j, spare, p)
-                _add_row(targets, weights, t + 1, 8 * j, spare, q)
-                _add_row(targets, weights, t + 2, 8 * j, spare, r)
-                _add_row(targets, weights, t + 3, 8 * j, spare, s)
+    room, width = factor + _ROW, group[3]
+    _locate(group, first, count, factor, room)
+    weights = room if group[1] else factor
+    for j in range(0, width, 4):
+        ahead = (
+            _ahead(columns, j, first, base),
+            _ahead(columns, j + 1, first, base),
+            _ahead(columns, j + 2, first, base),
+            _ahead(columns, j + 3, first, base),
+        )
+        at = base + j * _ROW
+        if width - j >= 4:
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, 4)
+        elif width - j == 3:
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, 3)
+        elif width - j == 2:
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, 2)
+        else:
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, 1)
 
 
 @kernel
@@ -273,20 +319,23 @@ def sweep(
     """Read rows start..stop of a block and do each thing whose array is not empty.
 
     columns (m, 5): address, stride, kind; for a dummy, its level and the address of its values.
-    effects, groups (any, 4): addresses of codes, values (or 0) and table; and the table's width.
+    effects, groups (any, 6): addresses of codes, values (or 0) and table; the table's width; the
+    address of a spare row of zeros; and whether the rows jump about a table that is not in cache.
     scale: the address of a factor for each row, or 0. times (m,): multiply each row by z @ times.
     products (p, p) gains sum scale (z @ times)^2 z z' in its lower triangle, p being m rounded up
     to a multiple of 4. A group's table gains sum scale (z @ times) z by level. out (m, rows)
-    receives z. space (p + 4, PITCH) is zeroed. If `watch`, returns a hash of the values.
+    receives z. space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
     """
-    tile, factor = space[:-4], space[-4]  # `_add_groups` works in the last three rows
+    tile, factor = space[:-3], space[-3]  # `_locate` works in the next two rows
     base, factors = np.intp(tile.ctypes.data), np.intp(factor.ctypes.data)
     digest = np.uint64(0)
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
         digest += _load(columns, centre, first, count, tile, watch)
+        if effects.shape[0]:
+            factor[:] = -1.0
         for e in range(effects.shape[0]):
-            _subtract_effect(effects[e], first, count, tile)
+            _subtract_effect(base, first, count, factors, effects[e])
         for j in range(out.shape[0]):
             to, row = out[j, first - start :], tile[j]
             for t in range(count):
@@ -298,7 +347,9 @@ def sweep(
                     factor[t] *= read(np.float64, scale, first + t)
             for g in range(groups.shape[0]):
                 _add_groups(base, first, count, factors, groups[g], columns)
-        elif products.size:
+            if scale and products.size:
+                _set_factor(base, times, factors)
+        if products.size:
             if scale:
                 for t in range(count):
                     factor[t] *= np.sqrt(read(np.float64, scale, first + t))

@@ -109,6 +109,39 @@ def lanes(context: Any, address: Any, count: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def first_lanes(context: Any, address: Any, count: Any) -> Any:
+    """Four lanes, of which the first `count` are read and the rest are 0. `count` is a constant."""
+    size = count.literal_value
+    kind = ir.VectorType(_DOUBLE, size)
+
+    def body(builder: Any, at: Any, _: Any) -> Any:
+        order = [min(i, size) for i in range(4)]
+        return _shuffle(builder, _load(builder, at, kind), kind(None), order)
+
+    return Lanes(4)(types.intp, count), _code(body)
+
+
+@intrinsic(prefer_literal=True)
+def add_first_lanes(context: Any, address: Any, four: Any, count: Any) -> Any:
+    """Add the first `count` of four lanes to the numbers at `address`. `count` is a constant."""
+    size = count.literal_value
+    kind = ir.VectorType(_DOUBLE, size)
+
+    def body(builder: Any, at: Any, what: Any, _: Any) -> None:
+        some = _shuffle(builder, what, what, list(range(size)))
+        total = builder.fadd(_load(builder, at, kind), some)
+        builder.store(total, builder.inttoptr(at, kind.as_pointer()), align=1)
+
+    return types.void(types.intp, four, count), _code(body)
+
+
+@intrinsic
+def multiply(context: Any, a: Any, b: Any) -> Any:
+    """a * b in each lane."""
+    return a(a, b), _code(lambda builder, *ab: builder.fmul(*ab))
+
+
+@intrinsic(prefer_literal=True)
 def spread(context: Any, value: Any, count: Any) -> Any:
     """`value` in each of `count` lanes. `count` is a constant."""
     size = count.literal_value

@@ -157,6 +157,18 @@ def add_group_sums(
     return read.digest
 
 
+def add_sums_and_gram(
+    block: Block, groups: Groups, total: Floats, scale: Floats | None, watch: bool
+) -> int:
+    """`add_group_sums` and `add_gram`, in one reading of the block where that can be."""
+    if _split(block)[2]:
+        add_group_sums(block, groups, scale)
+        return add_gram(block, total, scale, watch=watch)
+    read = reader(block, watch)
+    total += read.sums_and_gram(groups, scale)
+    return read.digest
+
+
 def fingerprint(block: Block, seen: int | None = None) -> int:
     """A hash of the numbers in a block, to tell later whether the caller has changed them.
 

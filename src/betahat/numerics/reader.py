@@ -19,6 +19,7 @@ TYPES = {
 }
 TYPES[np.dtype(bool)] = TYPES[np.dtype("u1")]
 _CACHED_CELLS = 2**16  # a slab of this many float64 stays in a core's cache
+_FAR_CELLS = 2**17  # a table of more than this many does not
 _WIDE = 400  # past this many columns BLAS multiplies faster than the sweep does
 
 Groups = Sequence[tuple[Coded, Floats]]
@@ -87,6 +88,12 @@ class Reader:
                 cells = part.codes.astype(np.intp) * self.width + np.arange(self.width)[:, None]
                 np.add.at(table.reshape(-1), cells.ravel(), values.ravel())
 
+    def sums_and_gram(self, groups: Groups, scale: Floats | None) -> Floats:
+        """`add_group_sums`, then `gram`."""
+        self.add_group_sums(groups, scale, None)
+        self.watch = False
+        return self.gram(scale, None)
+
 
 def _factor(slab: Floats, scale: Floats | None, times: Floats | None) -> Floats | None:
     if times is None:
@@ -117,7 +124,7 @@ class CompiledReader(Reader):
             self.centre[:] = block.centre
         self.effects = self._tables(block.effects)
         self.padded = -(-self.width // 4) * 4
-        space = np.zeros((self.padded + 4) * kernels.PITCH + 8)
+        space = np.zeros((self.padded + 3) * kernels.PITCH + 8)
         aligned = -space.ctypes.data % 64 // 8
         self.tile = space[aligned : aligned + len(space) - 8].reshape(-1, kernels.PITCH)
 
@@ -137,8 +144,10 @@ class CompiledReader(Reader):
             if not (fits and table.flags.c_contiguous and table.dtype == np.float64):
                 raise ValueError(f"A table of shape {table.shape} for {coded.size} levels.")
             codes, values = self._address(coded.codes, "i4"), self._address(coded.values)
-            rows.append((codes, values, table.ctypes.data, table.shape[1]))
-        return np.array(rows, np.intp).reshape(-1, 4)
+            self.alive.append(spare := np.zeros(self.width))
+            far = table.size > _FAR_CELLS and np.abs(np.diff(coded.codes[:64])).sum() > 4096
+            rows.append((codes, values, table.ctypes.data, table.shape[1], spare.ctypes.data, far))
+        return np.array(rows, np.intp).reshape(-1, 6)
 
     def sweep(
         self,
@@ -171,8 +180,16 @@ class CompiledReader(Reader):
     def gram(self, scale: Floats | None, times: Floats | None) -> Floats:
         if self.width > _WIDE:
             return super().gram(scale, times)
+        return self._gram(scale, times, ())
+
+    def sums_and_gram(self, groups: Groups, scale: Floats | None) -> Floats:
+        if self.width > _WIDE:
+            return super().sums_and_gram(groups, scale)
+        return self._gram(scale, None, groups)
+
+    def _gram(self, scale: Floats | None, times: Floats | None, groups: Groups) -> Floats:
         total = np.zeros((self.padded, self.padded))
-        self.sweep(0, scale, times, products=total)
+        self.sweep(0, scale, times, products=total, groups=groups)
         total = total[: self.width, : self.width]
         return np.where(np.tri(self.width, dtype=bool), total, total.T)
 

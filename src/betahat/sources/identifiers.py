@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Mask
+from betahat.numerics.arrays import Codes, Mask, Positions
 from betahat.numerics.threads import map_ordered
 from betahat.sources.columns import Column, missing, numbers
 
 _STEP = 2**18
+_LONG = 2**22  # rows from which coding alone repays loading numba
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,29 +25,30 @@ class Identifier:
 
     codes: Codes
     levels: pd.Index
+    in_order: bool = False  # whether the codes are known never to fall from row to row
 
     def keep(self, rows: Mask) -> Identifier:
         """The identifier of some of the rows, without the levels that no longer occur."""
-        codes, present = _compact(self.codes[rows], 0, len(self.levels))
-        return Identifier(codes, self.levels[present])
+        codes, present, in_order = _compact(self.codes[rows], len(self.levels))
+        return Identifier(codes, self.levels[present], in_order)
 
 
 def factorise(column: Column) -> Identifier:
     """Code a column that has no missing value. Categories keep their order; others have none."""
     if isinstance(column, pd.Categorical):
-        codes, present = _compact(column.codes, 0, len(column.categories))
-        return Identifier(codes, column.categories[present])
+        codes, present, in_order = _compact(column.codes.astype(np.int32), len(column.categories))
+        return Identifier(codes, column.categories[present], in_order)
     if column.dtype.kind in "iuf" and len(column):
-        values = column = numbers(column)
-        ends = list(map_ordered(lambda rows: _ends(values[rows]), _runs(len(values))))
-        low, high = min(end[0] for end in ends), max(end[1] for end in ends)
-        if high - low < min(4 * len(values) + 1024, 2**31) and all(end[2] for end in ends):
-            codes, present = _compact(values, low, int(high - low) + 1)
-            wide = np.uint64 if values.dtype == np.uint64 else np.int64
-            levels = present.astype(wide) + wide(low)
-            return Identifier(codes, pd.Index(levels * 1.0 if values.dtype.kind == "f" else levels))
-    found, uniques = pd.factorize(column if column.dtype != np.float16 else column.astype("f4"))
-    return Identifier(found.astype(np.int32), pd.Index(uniques, tupleize_cols=False))
+        column = numbers(column)
+        if found := _by_table(column):
+            return found
+    if _compiled(len(column)) and (hashed := _by_hash(column)):
+        codes, firsts = hashed
+        uniques = column.take(firsts)
+    else:
+        codes, uniques = pd.factorize(column if column.dtype != np.float16 else column.astype("f4"))
+        codes = codes.astype(np.int32)
+    return Identifier(codes, pd.Index(uniques, tupleize_cols=False), _steps(codes) is not None)
 
 
 def look_up(column: Column, levels: pd.Index) -> Codes:
@@ -57,36 +61,115 @@ def look_up(column: Column, levels: pd.Index) -> Codes:
     return codes
 
 
+def _compiled(rows: int) -> bool:
+    """Whether kernels repay their loading. They give the codes that NumPy and pandas give."""
+    return rows >= (_STEP if "betahat.numerics.kernels" in sys.modules else _LONG)
+
+
 def _runs(count: int) -> list[slice]:
     return [slice(start, start + _STEP) for start in range(0, count, _STEP)]
 
 
-def _ends(values: NDArray[Any]) -> tuple[Any, Any, bool]:
-    """The least and greatest value, and whether all are whole numbers."""
-    low, high = values.min().item(), values.max().item()
-    if values.dtype.kind != "f":
-        return low, high, True
-    exact = 2.0 ** np.finfo(values.dtype).nmant
-    return low, high, -exact < low and high < exact and bool((values == np.rint(values)).all())
+def _by_hash(column: Column) -> tuple[Codes, Positions] | None:
+    from betahat.sources import hashing
+
+    if column.dtype.kind in "iu":
+        return hashing.encode_integers(np.asarray(column))
+    if isinstance(column, pd.arrays.DatetimeArray):
+        return hashing.encode_integers(column.asi8)
+    if isinstance(column, pd.arrays.ArrowExtensionArray):
+        strings = column.__arrow_array__()
+        if pa.types.is_string(strings.type) or pa.types.is_large_string(strings.type):
+            return hashing.encode_strings(strings)
+    return None
 
 
-def _compact(values: NDArray[Any], low: Any, span: int) -> tuple[Codes, NDArray[np.intp]]:
-    """Codes for whole numbers in low..low + span, by table, and which offsets occur."""
-    codes, seen = np.empty(len(values), np.int32), np.zeros(span, bool)
-    wide = values.dtype if values.dtype.itemsize == 8 else np.dtype(np.int64)
+def _by_table(values: NDArray[Any]) -> Identifier | None:
+    """Code whole numbers that lie close together, in the order of their values."""
+    most = min(4 * len(values) + 1024, 2**31)
+    some = values[:: len(values) // 1024 + 1]
+    base = min(some.min(), values[:_STEP].min()).item()  # nearly always the least of all
+    if not some.max().item() - base < most or not abs(base) < 2**62:
+        return None
+    codes, compiled = np.empty(len(values), np.int32), _compiled(len(values))
+
+    def shift(rows: slice) -> tuple[float, float]:
+        own = values[rows]
+        if own.dtype.kind == "f":
+            exact = 2.0 ** np.finfo(own.dtype).nmant
+            if not (np.abs(own).max() < exact and (own == np.rint(own)).all()):
+                return -np.inf, np.inf
+        own = np.ascontiguousarray(own, np.int64)
+        if not compiled:
+            np.subtract(own, int(base), out=codes[rows], casting="unsafe")
+            return int(own.min()), int(own.max())
+        from betahat.sources import id_kernels
+
+        own = own.view()
+        own.flags.writeable = False  # one compilation, whoever owns the column
+        return id_kernels.shift(own, int(base), codes[rows])
+
+    ends = list(map_ordered(shift, _runs(len(values))))
+    low, high = min(end[0] for end in ends), max(end[1] for end in ends)
+    if not high - low < most or (low < 0 and values.dtype.kind == "u"):
+        return None
+    if low < base:
+        codes += np.int32(base - low)
+    codes, present, in_order = _compact(codes, int(high - low) + 1)
+    if len(present) == high - low + 1 and values.dtype.kind != "f":
+        return Identifier(codes, pd.RangeIndex(low, high + 1), in_order)
+    levels = np.asarray(present) + low
+    return Identifier(
+        codes, pd.Index(levels * 1.0 if values.dtype.kind == "f" else levels), in_order
+    )
+
+
+def _steps(codes: Codes) -> int | None:
+    """How often the codes rise from row to row; None if they ever fall."""
+
+    def count(rows: slice) -> tuple[int, int]:
+        own = codes[rows.start : rows.stop + 1]
+        if not _compiled(len(codes)):
+            return np.count_nonzero(own[1:] > own[:-1]), np.count_nonzero(own[1:] < own[:-1])
+        from betahat.sources import id_kernels
+
+        return id_kernels.steps(own)
+
+    if count(slice(0, 4096))[1]:
+        return None
+    rises, falls = np.sum([(0, 0), *map_ordered(count, _runs(len(codes)))], axis=0)
+    return None if falls else int(rises)
+
+
+def _compact(codes: Codes, span: int) -> tuple[Codes, Positions | pd.RangeIndex, bool]:
+    """Renumber codes in 0..span-1, in place, so that each occurs.
+
+    Returns them, the old codes that occur, and whether they never fall.
+    """
+    rises = _steps(codes)
+    if rises == span - 1 and len(codes):
+        return codes, pd.RangeIndex(span), True
+    seen, compiled = np.zeros(span, bool), _compiled(len(codes))
+    if compiled:
+        from betahat.sources import id_kernels
 
     def mark(rows: slice) -> None:
-        offsets = values[rows].astype(wide, copy=False)
-        offsets = offsets - wide.type(low) if low else offsets
-        codes[rows] = offsets
         if span > _STEP or not seen.all():
-            seen[offsets.astype(np.intp, copy=False)] = True
+            if compiled:
+                id_kernels.mark(codes[rows], seen)
+            else:
+                seen[codes[rows]] = True
 
     def renumber(rows: slice) -> None:
-        codes[rows] = rank.take(codes[rows])
+        if compiled:
+            id_kernels.renumber(codes[rows], rank)
+        else:
+            codes[rows] = rank.take(codes[rows])
 
-    list(map_ordered(mark, _runs(len(values))))
+    mark(slice(32 * span if 32 * span < _STEP else 0))  # few levels are all seen early
+    if not seen.all():
+        list(map_ordered(mark, _runs(len(codes))))
     if not seen.all():
         rank = np.cumsum(seen, dtype=np.int32) - 1
-        list(map_ordered(renumber, _runs(len(values))))
-    return codes, np.flatnonzero(seen)
+        list(map_ordered(renumber, _runs(len(codes))))
+    return codes, np.flatnonzero(seen), rises is not None

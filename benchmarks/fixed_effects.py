@@ -1,0 +1,148 @@
+"""Absorbed effects with clustered errors, against fereg, fixest and pyfixest.
+
+python benchmarks/fixed_effects.py [--only ring memory] [--peers fereg fixest]
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from harness import extra_memory, in_r, race, record, wanted
+
+import betahat as bh
+
+AREA = "fixed_effects"
+YEARS = 10
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    firms: str  # how workers are matched with firms; see `panel`
+    target: float
+    effects: str = "worker + firm + year"
+    strings: bool = False  # and shuffled rows
+    weights: str | None = None
+
+
+CASES = [
+    Case("worker + year", "random", 4, "worker + year"),
+    Case("random firms", "random", 3),
+    Case("rare moves to nearby firms", "nearby", 2),
+    Case("firms in a ring", "ring", 2),
+    Case("random firms, string ids, shuffled", "random", 2, strings=True),
+    Case("rare moves, string ids, shuffled", "nearby", 2, strings=True),
+    Case("unbalanced, very unequal firms", "unequal", 1),
+    Case("random firms, weights", "random", 1, weights="w"),
+    Case("random firms, a slope per worker", "random", 1, "worker[z] + firm + year"),
+]
+SIZES = [(1_000_000, 1), (1_000_000, 10), (10_000_000, 1), (10_000_000, 10)]
+
+
+def panel(kind: str, rows: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Each row's worker, firm and year."""
+    worker, year = np.divmod(np.arange(rows), YEARS)
+    firms = max(rows // 230, 2)
+    if kind == "random":
+        return worker, random.integers(0, firms, rows), year
+    if kind == "ring":
+        return worker, np.arange(rows) % firms, year
+    if kind == "nearby":
+        steps = (random.random(rows) < 0.05) * random.integers(-20, 21, rows)
+        steps[year == 0] = random.integers(0, firms, rows // YEARS)
+        return worker, steps.reshape(-1, YEARS).cumsum(axis=1).ravel() % firms, year
+    # Careers of 1 to 19 years in a window of 20, and firm sizes that follow Zipf's law.
+    lengths = random.integers(1, 20, rows // 9)
+    worker = np.repeat(np.arange(len(lengths)), lengths)[:rows]
+    tenure = np.arange(rows) - (lengths.cumsum() - lengths)[worker]
+    spell = np.cumsum((tenure == 0) | (random.random(rows) < 0.08)) - 1
+    firms = rows // 80
+    employer = random.permutation(firms)[(firms ** random.random(spell[-1] + 1)).astype(int) - 1]
+    return worker, employer[spell], tenure + random.integers(0, 21 - lengths)[worker]
+
+
+def make(case: Case, rows: int, width: int) -> pd.DataFrame:
+    """Regressors and an outcome that both depend on the effects."""
+    random = np.random.default_rng(rows + width)
+    ids = dict(zip(["worker", "firm", "year"], panel(case.firms, rows, random)))
+    if case.strings:
+        order = random.permutation(rows)
+        ids = {name: column[order] for name, column in ids.items()}
+    level = sum(random.normal(size=column.max() + 1)[column] for column in ids.values())
+    columns = {f"x{j}": random.normal(size=rows) + level / (j + 2) for j in range(width)}
+    columns["y"] = sum(columns.values()) + level + random.normal(size=rows)
+    if case.weights:
+        columns["w"] = random.lognormal(size=rows)
+    if "[z]" in case.effects:
+        columns["z"] = random.normal(size=rows)
+    if case.strings:
+        for name in ("worker", "firm"):
+            labels = pd.array([f"{name}-{i:08d}" for i in range(ids[name].max() + 1)], dtype="str")
+            ids[name] = labels.take(ids[name])
+    return pd.DataFrame(columns | ids, copy=False)
+
+
+def contenders(case: Case, frame: pd.DataFrame) -> dict:
+    """Each package's fit, giving its coefficients and errors."""
+    terms = " + ".join(name for name in frame if name.startswith("x"))
+    formula = f"y ~ {terms} | {case.effects}"
+    shared = {"vcov": {"CRV1": "worker"}, "weights": case.weights}
+
+    def ours():
+        fit = bh.ols(formula, frame, vcov=bh.Cluster("worker"), weights=case.weights)
+        return fit.coef.to_numpy(), fit.se.to_numpy()
+
+    def with_fereg():
+        import fereg
+
+        fit = fereg.feols(formula, frame, **shared)
+        return np.asarray(fit.coef()), np.asarray(fit.se())
+
+    def with_pyfixest():
+        import pyfixest
+
+        lsmr = pyfixest.LsmrDemeaner()
+        fit = pyfixest.feols(formula, frame, demeaner=lsmr, lean=True, copy_data=False, **shared)
+        return np.asarray(fit.coef()), np.asarray(fit.se())
+
+    weights = f", weights = ~{case.weights}" if case.weights else ""
+    fixest = in_r(
+        frame,
+        "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)",
+        f"m <- feols({formula}, d, cluster = ~worker{weights}); c(coef(m), se(m))",
+    )
+    # The two slow peers run on the smaller size only. pyfixest has no varying slopes.
+    small = len(frame) <= 1_000_000
+    return {
+        "betahat": ours,
+        "fereg": with_fereg,
+        "fixest": fixest if small else None,
+        "pyfixest": with_pyfixest if small and "[" not in case.effects else None,
+    }
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    for case in CASES:
+        for rows, width in SIZES:
+            work = f"{case.name}: {rows // 10**6}M rows, k = {width}"
+            memory = f"extra memory, {work}"
+            weighed = rows > 1_000_000 and case.target > 1 and wanted(memory)
+            if not (wanted(work) or weighed):
+                continue
+            runs = contenders(case, make(case, rows, width))
+            ours = runs.pop("betahat")
+            if wanted(work):
+                race(AREA, work, ours, runs, case.target, against="fereg", rtol=1e-5)
+            if weighed:
+                warm = contenders(case, make(case, 1_000_000, width))
+                warm["betahat"](), warm["fereg"]()
+                used = {"betahat": extra_memory(ours), "fereg": extra_memory(runs["fereg"])}
+                record(AREA, memory, used, "MB", 2)
+
+
+if __name__ == "__main__":
+    main()
