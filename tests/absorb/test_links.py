@@ -82,7 +82,7 @@ def test_values_add_up_to_the_fit_and_predict_just_what_is_identified(seed):
     ]
     rows = dummies(new)
     identified = np.abs(rows - rows @ np.linalg.pinv(explicit, 1e-11) @ explicit).max(axis=1) < 1e-7
-    predicted = fitted.predict([e.codes for e in new], [e.slopes for e in new])
+    predicted = fitted.portable().predict([e.codes for e in new], [e.slopes for e in new])
     np.testing.assert_allclose(predicted, np.where(identified, rows @ truth, np.nan), atol=1e-6)
 
 

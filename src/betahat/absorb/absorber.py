@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -71,6 +72,20 @@ class Absorber:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_reduced"}
+
+    def without_rows(self) -> Absorber:
+        """A copy that describes the levels, but holds nothing by row, and so cannot solve."""
+        light, codes, values = copy.copy(self), np.empty(0, np.int32), np.empty(0)
+        light.effects = tuple(
+            replace(e, codes=codes, slopes=(values,) * len(e.slopes)) for e in self.effects
+        )
+        light.basis = [
+            replace(part, codes=codes, values=None if part.values is None else values)
+            for part in self.basis
+        ]
+        light.parts = [(e, part.values) for (e, _), part in zip(self.parts, light.basis)]
+        del light.layout, light.weights
+        return light
 
     @property
     def rank(self) -> int:

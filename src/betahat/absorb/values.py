@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -53,6 +53,12 @@ class EffectValues:
         labels += [absorber.links[a, b].labels[1] for b, a in enumerate(partners) if a is not None]
         components = tuple(np.array(label) for label in labels)
         return Normalised(intercepts, slopes, components, tuple(partners), self._is_settled(orders))
+
+    def portable(self) -> EffectValues:
+        """The same values with nothing by row, to send to a worker."""
+        light = replace(self, absorber=self.absorber.without_rows())
+        vars(light)["_null"] = self._null
+        return light
 
     def _is_settled(self, orders: Sequence[Positions]) -> bool:
         """Whether the normalisation takes every null vector to zero."""

@@ -14,6 +14,7 @@ from betahat.moments.windows import has_windows, window
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
+from betahat.sources.base import ByRow
 
 _TOLERANCE = 1e-9  # of a netted column's error, relative to its size
 _MOST_SOLVES = 6
@@ -42,7 +43,7 @@ class Effects:
 
     def leverage_of(self) -> Callable[[Block], Floats]:
         """The function that gives a block's leverages under the effects alone."""
-        whole = self.absorber.leverage()
+        whole = ByRow(self.absorber.leverage())
         return lambda block: whole[block.span]
 
 
@@ -106,7 +107,7 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
 
 def _level_sums(columns: Columns) -> tuple[tuple[Floats, ...], Floats, int]:
     """Each part's weighted sums by level, the cross-products and the data's fingerprint."""
-    sample, netting, width = columns.sample, columns.netting, len(columns.names)
+    sample, netting, width = columns.sample, columns.portable, len(columns.names)
     # Parts with windows are in memory, and each block writes its own levels of one shared table.
     shared = {
         p: np.zeros((size, width))
