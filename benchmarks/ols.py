@@ -102,7 +102,10 @@ def row(work, formula, frame, vcov, target, **options):
 def tall():
     for rows, columns, hard in [(2, 8, False), (3, 12, True), (10, 10, False), (5, 20, True)]:
         size = f"{rows}M rows, {columns} {'correlated columns with large means' if hard else 'columns'}"
-        works = {vcov: f"{size}, {vcov.replace('cluster', 'clustered')}" for vcov in ("iid", "HC1", "cluster")}
+        works = {
+            vcov: f"{size}, {vcov.replace('cluster', 'clustered')}"
+            for vcov in ("iid", "HC1", "cluster")
+        }
         if wanted(works.values()):
             frame, formula = make(rows * 1_000_000, columns, rows, hard)
             for vcov, work in works.items():
@@ -110,7 +113,11 @@ def tall():
 
 
 def wide():
-    for rows, columns, vcov in [(400_000, 100, "iid"), (400_000, 100, "HC1"), (150_000, 300, "HC1")]:
+    for rows, columns, vcov in [
+        (400_000, 100, "iid"),
+        (400_000, 100, "HC1"),
+        (150_000, 300, "HC1"),
+    ]:
         if wanted(work := f"{rows // 1000}k rows, {columns} columns, {vcov}"):
             frame, formula = make(rows, columns, columns)
             row(work, formula, frame, vcov, 3)
@@ -125,7 +132,13 @@ def factor():
 def small():
     frame, formula = make(1000, 6, clusters=40)
     for vcov in ("iid", "HC1", "cluster"):
-        row(f"1,000 rows, 6 columns, {vcov.replace('cluster', 'clustered')}", formula, frame, vcov, 2)
+        row(
+            f"1,000 rows, 6 columns, {vcov.replace('cluster', 'clustered')}",
+            formula,
+            frame,
+            vcov,
+            2,
+        )
 
 
 def memory():
@@ -155,7 +168,9 @@ def fresh_process():
     )
 
     def educ(*arguments):
-        printed = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+        printed = subprocess.run(
+            [sys.executable, *arguments], capture_output=True, text=True, check=True
+        )
         line = next(line for line in printed.stdout.splitlines() if line.startswith("educ"))
         return round(float(line.split()[1]), 4)
 

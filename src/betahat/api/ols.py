@@ -26,7 +26,8 @@ def ols(
     Args:
         formula: Such as `"log(wage) ~ educ + C(region) | firm + year"`. Effects after `|` are
             absorbed.
-        data: A pandas, polars or Arrow table, a dict of arrays, or a file's path.
+        data: A pandas, polars or Arrow table, a dict of arrays, a path, glob or folder, a polars
+            LazyFrame, a DuckDB relation or a Dask frame.
         vcov: `"iid"`, `"HC0"` to `"HC3"`, or an option such as `Cluster("firm")`.
         weights: The column of analytic weights, inversely proportional to each row's variance.
         freq: The column of frequency weights: how many times each row occurred.

@@ -19,6 +19,7 @@ import argparse
 import json
 import math
 import sys
+from dataclasses import asdict
 from typing import Any
 
 from betahat.cli.models import add_model_options, fit_from
@@ -37,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="text",
         help="text for reading; json and csv have every digit",
     )
+    parser.add_argument(
+        "--test", metavar="NULL", action="append", default=[], help='a Wald test: "a = b, c = 0"'
+    )
     add_model_options(parser)
     add_file_options(parser)
 
@@ -44,17 +48,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Fit the model and write it to standard output."""
     fit = fit_from(args, args.formula, file_from(args))
+    tests = [fit.test(null) for null in args.test]
     if args.format == "text":
-        print(fit)
+        print(fit, *tests, sep="\n\n")
     elif args.format == "json":
-        print(json.dumps(_plain(_document(fit)), indent=2, allow_nan=False))
+        document = _document(fit) | ({"tests": list(map(asdict, tests))} if tests else {})
+        print(json.dumps(_plain(document), indent=2, allow_nan=False))
     else:
         table = fit.tidy()
         # A spreadsheet would run a name that begins like a formula.
         table["term"] = table["term"].astype(str).str.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
         table.to_csv(sys.stdout, index=False, lineterminator="\n")
-        if fit.sample.dropped:
-            print(f"betahat: {fit.sample}", file=sys.stderr)
+        for notice in (*fit.summary().notes, *tests):
+            print(f"betahat: {notice}", file=sys.stderr)
 
 
 def _document(fit: Fit) -> dict[str, Any]:

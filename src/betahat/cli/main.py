@@ -15,7 +15,7 @@ from betahat import __version__
 from betahat.errors import BetahatError
 
 # Modules of this package. Each has `add_arguments(parser)`, `run(args)` and its help as a docstring.
-_COMMANDS = ("fit", "table", "lab")
+_COMMANDS = ("fit", "table", "explain", "lab")
 
 
 def _parser(first: str | None) -> argparse.ArgumentParser:

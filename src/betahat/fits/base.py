@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,11 +14,12 @@ import pandas as pd
 
 from betahat.design.survey import SampleCounts
 from betahat.fits import tabling, work
-from betahat.inference import predict, wald
+from betahat.inference import batches, predict, wald
 from betahat.inference.results import Combination, Test
 from betahat.moments.estimate import Estimate
 from betahat.numerics import distributions
 from betahat.numerics.arrays import Floats
+from betahat.report.parquet import write_parquet
 from betahat.report.summary import Summary
 from betahat.variance import Covariance, Vcov, resolve
 
@@ -206,6 +208,35 @@ class Fit(ABC):
         absorbed level that the fit has not seen, gives NaN.
         """
         return predict.predict(self._estimate, self._covariance, new, interval, level)
+
+    def resid_batches(self, keep: str | Sequence[str] = ()) -> Iterator[pd.DataFrame]:
+        """`fitted` and `resid` a batch of rows at a time, beside the data's columns `keep`."""
+        return batches.residuals(self._live, keep)
+
+    def write_resid(self, path: str | os.PathLike[str], keep: str | Sequence[str] = ()) -> None:
+        """Write `resid_batches` to a Parquet file, without holding them all."""
+        write_parquet(path, self.resid_batches(keep))
+
+    def predict_batches(
+        self,
+        new: Any,
+        interval: str | None = None,
+        level: float = 0.95,
+        keep: str | Sequence[str] = (),
+    ) -> Iterator[pd.DataFrame]:
+        """`predict` as frames of a batch of rows each, beside the columns `keep` of `new`."""
+        return batches.predictions(self._estimate, self._covariance, new, interval, level, keep)
+
+    def write_predictions(
+        self,
+        new: Any,
+        path: str | os.PathLike[str],
+        interval: str | None = None,
+        level: float = 0.95,
+        keep: str | Sequence[str] = (),
+    ) -> None:
+        """Write `predict_batches` to a Parquet file, without holding them all."""
+        write_parquet(path, self.predict_batches(new, interval, level, keep))
 
     # Inference
 

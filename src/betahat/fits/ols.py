@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from betahat.fits.base import Fit
-from betahat.inference import effects, statistics, wald
+from betahat.fits.diagnostics import Diagnostics
+from betahat.inference import effects, statistics, wald, wild
 from betahat.inference.results import Test
 from betahat.numerics.arrays import Floats
 from betahat.report.summary import amount, probability, statistic
@@ -96,6 +98,26 @@ class OlsFit(Fit):
     def f_test(self) -> Test:
         """The Wald test, under this fit's vcov, that every coefficient but the intercept is zero."""
         return wald.all_slopes(self._estimate, self._covariance)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """Influence, variance inflation, and tests of the classical assumptions."""
+        return Diagnostics(lambda: self._live)
+
+    def wild_bootstrap(
+        self,
+        hypothesis: str | Sequence[str],
+        cluster: str | None = None,
+        reps: int = 9999,
+        seed: int | None = None,
+        weights: str = "rademacher",
+    ) -> wild.WildBootstrap:
+        """The restricted wild cluster bootstrap of a linear hypothesis, such as `"treated = 0"`.
+
+        The result has `pvalue` and `confint()`. `cluster` defaults to the fit's own cluster column;
+        with neither, each row is its own cluster. `weights="webb"` suits fewer than 12 clusters.
+        """
+        return wild.bootstrap(self._live, self._option, hypothesis, cluster, reps, seed, weights)
 
     def _facts(self) -> list[tuple[str, str]]:
         facts = [("R²", f"{self.r2:.4f}"), ("Adjusted R²", f"{self.adj_r2:.4f}")]

@@ -17,10 +17,12 @@ from betahat.moments.columns import Columns, Netting
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block, Coded
-from betahat.numerics.extended import Extended, extended_gram
+from betahat.numerics.extended import Extended, extended_gram, sharp_gram
 from betahat.numerics.factor import Factor, Noise, factorise
+from betahat.sources.streams.budget import naming
 
 _PROBE_ROWS = 1024
+_POLISHED_CELLS = 2**18  # up to here, a second pass for the last digits takes under a millisecond
 # What is left of a column counts as rounding below these shares of the columns that cancel:
 _ARITHMETIC = 2.0**-46  # of their centred size, for an outcome
 _DEPENDENT = 2.0**-43  # the same for a regressor
@@ -101,7 +103,8 @@ def _measure(sample: Sample, centred: bool = True) -> tuple[Measured, Block]:
     if sample.effects:
         assert centre is not None
         by_level = one_effect.suits(sample)
-        return (one_effect.absorb_by_level if by_level else absorb)(sample, centre), probe
+        with naming(f"Absorbing {' + '.join(map(str, sample.effects))}"):
+            return (one_effect.absorb_by_level if by_level else absorb)(sample, centre), probe
     netting = Netting(centre)
     gram, fingerprint = Columns(sample, netting).gram(watch=not sample.source.private)
     return Measured(netting, gram, gram.diagonal(), fingerprint), probe
@@ -154,13 +157,19 @@ def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
         cheap = width <= 64 and sample.rows * width**2 <= 2**24
         return columns.reduce(extended_gram) if cheap or (blind and width <= 200) else None
 
+    def sharpen(norms: Floats) -> Floats:
+        return columns.reduce(lambda block: sharp_gram(block, norms))
+
+    small = width <= 64 and sample.rows * width <= _POLISHED_CELLS and not sample.effects
     # The rounding of a QR decomposition is bounded by n units in the last place. Stay under that.
     allowed = min(10.0 * sample.rows, 1e6)
     centre = measured.netting.centre
     if centre is None or sample.effects:
         centre = np.zeros(width)
     noise = _noise(sample, measured, probe)
-    factor = factorise(measured.gram, noise, centre, allowed, measure, extend)
+    factor = factorise(
+        measured.gram, noise, centre, allowed, measure, extend, sharpen if small else None
+    )
     return Problem(sample, measured.netting, factor, measured.effects, measured.fingerprint)
 
 

@@ -1,4 +1,4 @@
-"""Cross-products to about 95 bits, from ordinary matrix products.
+"""Cross-products to about 75 or 95 bits, from ordinary matrix products.
 
 Each column is cut into slices so short that products of slices, and their sums, are exact in
 float64 (the error-free splitting of Ozaki, Ogita, Oishi and Rump).
@@ -49,8 +49,43 @@ def _halves(a: Floats) -> tuple[Floats, Floats]:
     return high, a - high
 
 
+def leading(values: Floats, bound: Floats, bits: int) -> Floats:
+    """`values` rounded to a multiple of 2^-bits times the power of two above `bound`."""
+    shift = np.ldexp(1.5, np.frexp(bound)[1] + 52 - bits)
+    rounded = values + shift
+    rounded -= shift
+    return rounded
+
+
+def sharp_product(high: Floats, low: Floats, right: Floats) -> Floats:
+    """(high + low) @ right, with some 22 more bits to cancel than float64 has."""
+    bits = (53 - len(right).bit_length()) // 2
+    top = leading(high, np.abs(high).max(axis=1, keepdims=True), bits)
+    front = leading(right, np.abs(right).max(axis=0), bits)
+    return top @ front + (top @ (right - front) + ((high - top) + low) @ right)
+
+
+def sharp_gram(block: Block, norms: Floats) -> Floats:
+    """The weighted cross-products to about 75 bits, as two (m, m) parts that add across blocks.
+
+    `norms` are the columns' weighted norms over all blocks. Cut to 26 bits of those, the leading
+    slices have products whose sum is exact however many rows there are.
+    """
+    total = np.zeros((2, block.width, block.width))
+    for rows, slab in reader(block).slabs():
+        if block.weights is not None:
+            slab *= np.sqrt(block.weights[rows])
+        first = leading(slab, norms[:, None], 26)
+        rest = slab - first
+        slab += first
+        mixed = slab @ rest.T
+        total[0] += first @ first.T
+        total[1] += (mixed + mixed.T) / 2
+    return total
+
+
 def extended_gram(block: Block) -> Extended:
-    """The weighted cross-products of a block. Centring and weighting lose nothing either."""
+    """The weighted cross-products to about 95 bits. Centring and weighting lose nothing either."""
     width = block.width
     total = Extended(np.zeros((width, width)), np.zeros((width, width)))
     centre = np.zeros((width, 1))
@@ -69,14 +104,12 @@ def extended_gram(block: Block) -> Extended:
 
 def _products(high: Floats, low: Floats) -> Extended:
     bits = (53 - (high.shape[1] - 1).bit_length()) // 2
-    _, exponent = np.frexp(np.abs(high).max(axis=1, keepdims=True))
-    shift = np.ldexp(1.5, exponent + 52 - bits)  # adding it rounds to `bits` bits of the largest
-    first = (high + shift) - shift
+    largest = np.abs(high).max(axis=1, keepdims=True)
+    first = leading(high, largest, bits)
     rest = high - first
-    shift *= 2.0**-bits
-    second = (rest + shift) - shift
+    second = leading(rest, largest, 2 * bits)
     third = (rest - second) + low
     tail = second + third
     mixed, small = first @ second.T, first @ third.T
-    leading = Extended(*two_sum(first @ first.T, mixed))
-    return leading + Extended(mixed.T, small + small.T + tail @ tail.T)
+    exact = Extended(*two_sum(first @ first.T, mixed))
+    return exact + Extended(mixed.T, small + small.T + tail @ tail.T)

@@ -16,7 +16,7 @@ import numpy as np
 
 from betahat.errors import ConvergenceError
 from betahat.numerics.arrays import Floats, Mask, Positions
-from betahat.numerics.extended import Extended
+from betahat.numerics.extended import Extended, sharp_product
 
 _BLIND = 2.0**44  # past this growth a float64 pivot has hardly a right digit
 _MOST_ROUNDS = 8
@@ -98,6 +98,7 @@ def factorise(
     allowed: float,
     measure: Callable[[Floats, Positions], Floats],
     extend: Callable[[bool], Extended | None] = lambda blind: None,
+    sharpen: Callable[[Floats], Floats] | None = None,
 ) -> Factor:
     """Factor Z'WZ so that no pivot's rounding is magnified more than `allowed` times.
 
@@ -105,7 +106,8 @@ def factorise(
     that float64 could not even resolve a column that is kept. Otherwise each doubtful column is
     replaced by what is left of it, and `measure(change, changed)` gives the products of
     Z @ change, where `change` is the identity but for the `changed` columns. That is as accurate
-    as a QR decomposition and costs one more pass.
+    as a QR decomposition and costs one more pass. If nothing is doubtful, `sharpen(norms)` may
+    still give `extended.sharp_gram`, with which the last digits are set right.
     """
     width = len(products)
     everything = np.arange(width)
@@ -124,6 +126,8 @@ def factorise(
         if not doubtful.any():
             if change is not None:
                 triangle = _solve_triangular(change, triangle.T, transposed=True).T
+            elif sharpen is not None:
+                return _polish(sharpen(np.sqrt(sizes)), kept, combinations, noise, centre)
             constants = combinations[0] - centre @ combinations
             pivots = np.where(kept, pivots, 0.0)
             return Factor(
@@ -175,6 +179,25 @@ def _eliminate(
         else:
             runs += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
     return kept, triangle[kept], combinations, pivots
+
+
+def _polish(parts: Floats, kept: Mask, start: Floats, noise: Noise, centre: Floats) -> Factor:
+    """One Newton step from the combinations `start`, with more exact products given in two parts."""
+    width = len(centre)
+    # Powers of two put all columns on one scale. The last row undoes the centring.
+    scale = np.ldexp(1.0, np.frexp(np.sqrt(parts[0].diagonal()))[1])
+    rows = np.zeros((2, width + 1, width))
+    rows[:, :width], rows[0, width], rows[1, width, 0] = parts, -centre, 1.0
+    rows /= scale
+    applied = sharp_product(rows[0], rows[1], start * scale[:, None])
+    above = np.tri(width, dtype=bool).T
+    left = start.T @ np.where(above, applied[:width], 0.0)  # what each column keeps of earlier ones
+    pivots = np.where(kept, left.diagonal(), 0.0)
+    step = np.where(above.T, 0.0, left) / np.where(kept, pivots, np.inf)[:, None]
+    applied -= applied @ step
+    triangle = np.where(above, applied[:width].T, 0.0)[kept] / np.sqrt(pivots[kept])[:, None]
+    combinations = start - start @ step
+    return Factor(np.flatnonzero(kept), triangle, combinations, pivots, applied[-1], noise, centre)
 
 
 def _cholesky(matrix: Floats) -> Floats | None:
