@@ -115,6 +115,19 @@ def test_an_ambiguity_names_its_place_and_the_option_settles_it(read, content, m
     assert read(content, **options)["x"] == x
 
 
+@pytest.mark.parametrize("twin", ["O’Neil Co", "O'Neil  Co", "O'Neil Co.", "Ｏ'Neil\u00a0Co\u200b"])
+def test_levels_that_only_look_different(read, twin):
+    content = f"y,x\n1,O'Neil Co\n2,{twin}\n"
+    with pytest.raises(DataError, match="the way they are typed"):
+        read(content)
+    assert read(content, case="merge")["x"] == ["O'Neil Co"] * 2
+
+
+def test_capitals_that_only_the_formula_has_are_a_slip(read):
+    with pytest.raises(FormulaError, match="Did you mean 'x'"):
+        read(CLEAN, ["y", "X"])
+
+
 def test_na_among_states_is_missing(read):
     assert read("y,x\n1,CA\n2,NA\n3,NY\n")["x"] == ["CA", None, "NY"]
 

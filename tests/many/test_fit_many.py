@@ -105,6 +105,27 @@ def test_one_reading_and_one_absorption(panel, tmp_path, monkeypatch):
     assert calls == ["pieces", "solve"]
 
 
+@pytest.mark.parametrize("method", ["2sls", "liml", "gmm"])
+def test_instruments_beside_least_squares(panel, method):
+    formulas = ["y ~ x | year", "y ~ 1 | year | x ~ z + w", "y2 ~ v | year | x ~ z + f"]
+    fits = bh.fit_many(formulas, panel, method=method, vcov="HC1")
+    assert_same(fits[0], bh.ols(formulas[0], panel, "HC1"))
+    for formula, fit in zip(formulas[1:], fits[1:]):
+        alone = bh.iv(formula, panel, "HC1", method=method)
+        assert_same(fit, alone)
+        assert fit.first_stage_f["x"] == pytest.approx(alone.first_stage_f["x"])
+    assert_allclose(fits.vcov.loc["3", "3"], fits[2].vcov)
+
+
+def test_quantiles(panel):
+    for formula, fit in zip(FORMULAS, bh.fit_many(FORMULAS[:3], panel, tau=0.3)):
+        assert_allclose(fit.tidy().se, bh.quantile(formula, panel, 0.3).se, rtol=1e-6)
+    with pytest.raises(bh.FormulaError, match="absorbed effects"):
+        bh.fit_many(FORMULAS, panel, tau=0.3)
+    with pytest.raises(bh.OptionError, match="need instruments"):
+        bh.fit_many(FORMULAS, panel, method="liml")
+
+
 def test_outcomes_and_names(panel):
     fits = bh.fit_many({"short": "y + log(w) ~ x", "long": "y ~ x + z"}, panel)
     assert fits.names == ["short, y", "short, log(w)", "long"]

@@ -55,6 +55,18 @@ def test_the_text_table(fits):
         assert row in rows
 
 
+def test_rows_for_instruments():
+    strong = bh.iv("lwage ~ exper | educ ~ profocc", WAGE1, "HC1")
+    weak = bh.iv("lwage ~ exper | educ ~ west", WAGE1, method="liml")
+    rows = rows_of(bh.table([bh.quantile("lwage ~ educ", WAGE1), strong, weak], digits=3))
+    ((low, high),) = strong.ar_set().intervals
+    assert ["Estimator", "Quantile 0.5", "2SLS", "LIML"] in rows
+    assert ["First-stage F", f"{strong.first_stage_f['educ']:.1f}"] in [row[:2] for row in rows]
+    (sets,) = [row[1:] for row in rows if row[0] == "Anderson-Rubin 95% set"]
+    assert sets[0] == f"[{low:.3f}, {high:.3f}]"
+    assert "∞)" in sets[1]
+
+
 def test_keep_drop_and_order(fits):
     def terms(**options):
         return [row[0].text for row in bh.table(fits, below=None, **options).grid.sections[0]]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from betahat.design.formula import Formula
 from betahat.design.request import Needs, open_data, request
-from betahat.errors import BetahatError, OptionError, listing
+from betahat.errors import BetahatError, FormulaError, OptionError, listing
 from betahat.estimators.many.groups import split_by
 from betahat.estimators.many.scores import covariances
 from betahat.estimators.many.shared import one_per_outcome, shared_problems
@@ -21,40 +21,53 @@ from betahat.moments.estimate import warn_of_dropped
 from betahat.moments.problem import Problem
 from betahat.variance import Vcov, resolve
 
+_FitEach = Callable[[Sequence[Problem]], Iterator[Fit]]
+
 
 def fit_many(
     formulas: str | Sequence[str] | Mapping[str, str],
     data: Any,
     by: str | Sequence[str] | None = None,
     *,
-    vcov: str | Vcov = "iid",
+    vcov: str | Vcov | None = None,
     weights: str | None = None,
     freq: str | None = None,
     common_sample: bool = True,
+    method: str | None = None,
+    fuller: float | None = None,
+    tau: float | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> ManyFits:
     """Fit several specifications, outcomes or groups, reading the data once.
 
     Args:
         formulas: A list of formulas, or a dict that names them. `"y1 + y2 ~ x"` is one model for
-            each outcome. A formula with instruments is fitted by two-stage least squares.
+            each outcome. Formulas with and without instruments may be mixed.
         data: As for `ols`.
         by: A column, or several. Every model is fitted within each group.
-        vcov: As for `ols`, for all the models.
+        vcov: For all the models. The default is the estimator's: usually `"iid"`.
         weights: The column of analytic weights.
         freq: The column of frequency weights.
         common_sample: Whether a row that any model must drop, for a missing value or as a
             singleton, is dropped from all. Otherwise each model uses every row that it can.
+        method: For the formulas with instruments, as for `iv`.
+        fuller: Fuller's alpha, as for `iv`.
+        tau: Fit this quantile, and not the mean.
         context: Further names that the formulas may use.
 
     Returns:
         A sequence of fits, group by group, with tests across them.
     """
-    option = resolve(vcov)
     keys, texts = _named(formulas)
     groups = _group_columns(by)
-    asked = request(texts, weights, freq, option.needs + Needs(tuple(groups)), context)
-    opened = open_data(asked, data)
+    asked = request(texts, weights, freq, None, context)
+    if tau is None:
+        needs, fit_each = _for_means(asked.formulas, vcov, method, fuller)
+    elif method is None and fuller is None:
+        needs, fit_each = _for_quantile(asked.formulas, vcov, tau)
+    else:
+        raise OptionError("`tau` does not go with `method` or `fuller`. Choose one estimator.")
+    opened = open_data(replace(asked, needs=needs + Needs(tuple(groups))), data)
     models = [one_per_outcome(formula, opened) for formula in opened.request.formulas]
     names = _model_names(keys, models)
     every = [formula for own in models for formula in own]
@@ -64,7 +77,7 @@ def fit_many(
         group = tuple(zip(groups, values))
         with _blaming(f"In the group {group_name(group)}" if group else ""):
             found = [(at, p) for at, own in enumerate(samples) for p in shared_problems(part, own)]
-            fits = _fits([problem for _, problem in found], option)
+            fits = fit_each([problem for _, problem in found])
             for name, (rows, _) in zip(names, found):
                 with _blaming(f"In model {name}" if name else ""):
                     entries.append(Entry(name, bool(keys), group, rows, next(fits)))
@@ -72,10 +85,53 @@ def fit_many(
     return ManyFits(tuple(entries))
 
 
-def _fits(problems: Sequence[Problem], option: Vcov) -> Iterator[Fit]:
-    estimates = [least_squares(problem) for problem in problems]
-    for estimate, covariance in zip(estimates, covariances(estimates, option)):
-        yield OlsFit(estimate, option, covariance)
+def _for_means(
+    formulas: Sequence[Formula], vcov: str | Vcov | None, method: str | None, fuller: float | None
+) -> tuple[Needs, _FitEach]:
+    instrumented = [formula for formula in formulas if formula.endog]
+    if instrumented:
+        from betahat.api.iv import choose
+        from betahat.estimators.iv_stages import check_roles
+
+        for formula in instrumented:
+            check_roles(formula)
+        choice = choose(method or "2sls", vcov, fuller)
+        option, needs = choice.option, choice.needs
+    elif method is None and fuller is None:
+        option = resolve("iid" if vcov is None else vcov)
+        needs = option.needs
+    else:
+        raise OptionError("`method` and `fuller` need instruments: 'y ~ x | educ ~ nearc4'.")
+
+    def fit_each(problems: Sequence[Problem]) -> Iterator[Fit]:
+        estimates = [least_squares(p) for p in problems if not p.model.formula.endog]
+        plain = (OlsFit(e, option, v) for e, v in zip(estimates, covariances(estimates, option)))
+        return (choice.fit(p) if p.model.formula.endog else next(plain) for p in problems)
+
+    return needs, fit_each
+
+
+def _for_quantile(
+    formulas: Sequence[Formula], vcov: str | Vcov | None, tau: float
+) -> tuple[Needs, _FitEach]:
+    from betahat.estimators.quantile import variance
+    from betahat.estimators.quantile.estimate import check_taus, quantile_estimates
+    from betahat.fits.process import QuantileProcess
+
+    for formula in formulas:
+        if formula.effects or formula.endog:
+            raise FormulaError(
+                f"Quantile regression takes neither absorbed effects nor instruments, which "
+                f"{formula.text!r} has. Write effects as dummies, such as C(firm)."
+            )
+    taus, option = check_taus([tau], "tau"), variance.resolve("nid" if vcov is None else vcov)
+
+    def fit(problem: Problem) -> Fit:
+        neighbours = option == variance.Density("nid")
+        estimates = quantile_estimates(least_squares(problem), taus, with_neighbours=neighbours)
+        return QuantileProcess._of(estimates, option)[0]
+
+    return option.needs, lambda problems: map(fit, problems)
 
 
 def _warn_once(entries: Sequence[Entry]) -> None:
@@ -84,6 +140,7 @@ def _warn_once(entries: Sequence[Entry]) -> None:
         [
             replace(dependency, term=f"[{entry.name}]{dependency.term}")
             for entry in entries
+            if not entry.fit._estimate.model.formula.endog  # IV has warned already
             for dependency in entry.fit._estimate.dependencies
         ]
     )

@@ -133,6 +133,6 @@ def _levels(stars: Any) -> list[float]:
     if isinstance(stars, bool | None):
         return list(STARS) if stars else []
     levels = _list(stars)
-    if not all(isinstance(level, numbers.Real) and 0 < level < 1 for level in levels):
+    if not all(isinstance(level, float) and 0 < level < 1 for level in levels):
         raise OptionError(f"stars={stars!r} must be True, False or levels such as [0.05, 0.01].")
     return sorted(set(levels), reverse=True)

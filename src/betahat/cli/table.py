@@ -71,7 +71,12 @@ def run(args: argparse.Namespace) -> None:
         ):
             raise OptionError(f"{args.output} is the data file. Write the table elsewhere.")
     labels = dict(map(_label, args.label or ()))
-    options = {"vcov": vcov_from(args) or "iid", "weights": args.weights, "freq": args.freq}
+    if any(flag is not None for flag in (args.ar1, args.ar1_panel, args.variance)):
+        raise OptionError(
+            "`betahat table` does not fit GLS. In Python, give bh.gls fits to bh.table."
+        )
+    options = {flag: getattr(args, flag) for flag in ("weights", "freq", "method", "fuller", "tau")}
+    options["vcov"] = vcov_from(args)
     fits = fit_many(
         args.formulas, file_from(args), args.by, common_sample=not args.own_samples, **options
     )

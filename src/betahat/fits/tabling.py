@@ -19,6 +19,7 @@ _ESTIMATORS = {
     "ordinary least squares": "OLS",
     "weighted least squares": "WLS",
     "two-stage least squares": "2SLS",
+    "limited-information maximum likelihood": "LIML",
 }
 _MAKETABLES_COLUMNS = {
     "estimate": "b", "se": "se", "stat": "t", "pvalue": "p", "lower": "ci95l", "upper": "ci95u",
@@ -50,7 +51,7 @@ def _estimator(fit: Any) -> str:
     if hasattr(fit, "tau"):
         return f"Quantile {fit.tau:g}"
     name = fit.estimator
-    short = re.search(r"\b(?:2SLS|LIML|GMM|F?GLS|Fuller)\b", name)
+    short = re.search(r"\b(?:GMM|GLS|Fuller)\b", name)
     return _ESTIMATORS.get(name.lower(), short[0] if short else name)
 
 
@@ -63,7 +64,7 @@ def _errors(fit: Fit) -> str:
 def _first_stage_f(fit: Any) -> dict[str, float]:
     if not fit._estimate.model.formula.endog:
         return {}
-    return {term: float(getattr(f, "stat", f)) for term, f in fit.first_stage_f.items()}
+    return {term: float(f) for term, f in fit.first_stage_f.items()}
 
 
 def _ar_sets(fit: Any, endogenous: Mapping[str, float]) -> dict[str, Intervals]:
@@ -85,7 +86,7 @@ def maketables_statistic(fit: Fit, key: str) -> Any:
     clusters = fit._covariance.counts if hasattr(fit._option, "names") else {}
     match key:
         case "se_type":
-            return f"by: {'+'.join(clusters)}" if clusters else _errors(fit)
+            return f"by: {'+'.join(clusters)}" if clusters else _errors(fit).split(" (")[0]
         case "n_clusters":
             return min(clusters.values(), default=None)
         case "fstat_1st":

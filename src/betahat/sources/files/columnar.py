@@ -61,21 +61,24 @@ class ParquetReader(_ColumnarReader):
     @contextmanager
     def row_groups(
         self, groups: Sequence[int], rows: int
-    ) -> Iterator[Callable[[str], Iterator[pa.Table]]]:
+    ) -> Iterator[Callable[[str], Iterator[pa.Array]]]:
         """A function that reads one column of these row groups, up to `rows` at a time.
 
         It decodes on the calling thread, and its failures are for `stored.guard` to word.
         """
 
-        def column(name: str) -> Iterator[pa.Table]:
-            for batch in parquet.iter_batches(rows, groups, [name], use_threads=False):
-                yield self._chosen(batch, [name])
+        def column(name: str) -> Iterator[pa.Array]:
+            batches = parquet.iter_batches(rows, groups, [name], use_threads=False)
+            for batch in batches:
+                plain = batch.num_columns == 1 and not self.file.missing
+                yield from batch.columns if plain else self._chosen(batch, [name])[0].chunks
 
         with ExitStack() as stack:
             with self.stored.guard():
                 source = stack.enter_context(self._source())
                 parquet = self._parquet(source, metadata=self.footer, buffer_size=_BUFFER_BYTES)
             yield column
+        self.stored.check()
 
     def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
         for name in columns:

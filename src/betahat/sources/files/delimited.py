@@ -49,7 +49,7 @@ class DelimitedReader(WrittenReader):
     def _stretches(self) -> Iterator[Stretch]:
         return lines.stretches(self.stored, self.encoding)
 
-    def _read_top(self, data: bytes, wanted: Collection[str]) -> None:
+    def _read_top(self, data: bytearray, wanted: Collection[str]) -> None:
         file = self.file
         raw = list(islice(_physical_lines(data), (file.header or SEARCHED_ROWS) + SAMPLE_ROWS))
         top = [line.encode("utf-8", "surrogateescape").decode(errors="replace") for line in raw]
@@ -255,7 +255,7 @@ class DelimitedReader(WrittenReader):
         return f"{self.file.name}, line {line}" + (f", column {name!r}" if name else "")
 
 
-def _physical_lines(data: bytes | memoryview) -> Iterator[str]:
+def _physical_lines(data: bytearray | memoryview) -> Iterator[str]:
     """Lines with their ends. Bytes that are not UTF-8 matter only in a cell that is used."""
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape", newline="")
 

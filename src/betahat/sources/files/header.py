@@ -62,6 +62,9 @@ def column_names(cells: Sequence[str], wanted: Collection[str]) -> list[str]:
     exact = set(names)
     claims = Counter(map(_folded, set(wanted)))
     spelt = {_folded(name): name for name in wanted if name not in exact}
+    if exact.intersection(wanted):
+        # Beside names that match, capitals that only the formula has are a slip in the formula.
+        spelt = {key: name for key, name in spelt.items() if name.lower() not in exact}
     return [
         spelt.get(_folded(name), name) if claims[_folded(name)] == 1 else name for name in names
     ]

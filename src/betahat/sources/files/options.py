@@ -66,7 +66,8 @@ class File:
         text: Columns to keep as text although they look like numbers or dates.
         totals: "drop" or "keep" the rows that are labelled as totals.
         duplicates: Use the "first" or the "last" of the columns that share a name.
-        case: "merge" or "keep" apart the levels that differ only by upper and lower case.
+        case: "merge" or "keep" apart the levels that differ only by case, spacing or the style
+            of their punctuation.
     """
 
     path: str | os.PathLike[str]

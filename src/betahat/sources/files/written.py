@@ -137,16 +137,18 @@ class WrittenReader(Reader):
     def _one_spelling(self, name: str, distinct: pa.Array) -> pa.Array:
         if pc.string_is_ascii(distinct).false_count:  # a Mac may write é as e and an accent
             distinct = pa.array([unicodedata.normalize("NFC", s) for s in distinct.to_pylist()])
-        folded = pc.utf8_lower(distinct).dictionary_encode()
+        folded = _folded(distinct).dictionary_encode()
         if len(folded.dictionary) == len(distinct) or self.file.case == "keep":
             return distinct
         spelling: dict[int, str] = {}
         codes = folded.indices.to_pylist()
         for code, level in zip(codes, distinct.to_pylist()):
             if spelling.setdefault(code, level) != level and self.file.case is None:
+                by_case = spelling[code].lower() == level.lower()
                 raise DataError(
                     f"{self.file.name}, column {name!r}: the levels {spelling[code]!r} and "
-                    f"{level!r} differ only by case. Say whether they are one level or two with "
+                    f"{level!r} differ only by {'case' if by_case else 'the way they are typed'}. "
+                    "Say whether they are one level or two with "
                     f"{option('case', 'merge', 'keep')}."
                 )
         return pa.array([spelling[code] for code in codes])
@@ -177,6 +179,21 @@ class WrittenReader(Reader):
         return pa.DictionaryArray.from_arrays(
             pc.index_in(values, ordered).take(coded.indices), ordered
         )
+
+
+def _folded(levels: pa.Array) -> pa.Array:
+    """Levels less their case, spacing, style of quotes and dashes, and any closing full stop."""
+    if not matches(levels, r"[^\w-]").true_count:
+        return pc.ascii_lower(levels)
+    plain = pa.array([unicodedata.normalize("NFKC", s).casefold() for s in levels.to_pylist()])
+    for pattern, replacement in (
+        (r"[\p{Z}\p{Cc}\p{Cf}]+", " "),
+        (r"^ | $|(\pL)\.$", r"\1"),
+        ('[‘’“”"`]', "'"),
+        (r"[\p{Pd}−]", "-"),
+    ):
+        plain = pc.replace_substring_regex(plain, pattern, replacement)
+    return plain
 
 
 def _as_numbers(distinct: pa.Array) -> pa.Array | None:
