@@ -61,8 +61,9 @@ def _draw(ax: Axes, path: pd.DataFrame, ols: pd.Series, level: float) -> None:
     tau, band = path["tau"], f"{100 * level:g}% interval at each τ"
     ax.plot(tau, path["estimate"], color=BLUE, marker="o", markersize=3.5, label="Quantile fit")
     if len(path) > 1:
-        shade = {"color": BLUE, "alpha": style.BAND, "linewidth": 0}
-        ax.fill_between(tau, path["lower"], path["upper"], label=band, **shade)
+        ax.fill_between(
+            tau, path["lower"], path["upper"], color=BLUE, alpha=style.BAND, lw=0, label=band
+        )
     else:
         ax.vlines(tau, path["lower"], path["upper"], color=BLUE, label=band)
     ax.axhline(ols["estimate"], color=VERMILION, linewidth=1.3, label="OLS, with its interval")

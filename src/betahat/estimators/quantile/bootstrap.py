@@ -63,10 +63,10 @@ def _refit(
     drawn = np.flatnonzero(counts != 0)
     rows = gather((everything, drawn))
     rows = replace(rows, cost=rows.cost * counts[drawn])
-    total, k = rows.x.total(rows.cost), len(lift)
+    k = len(lift)
     moves, lost = [], np.zeros(k, bool)
     for tau, start in starts:
-        program = Program(rows, (tau - 0.5) * total, True)
+        program = Program.at(tau, rows, True)
         vertex = search(program, start, int(4 * np.sqrt(len(rows) * k)) + 20 * k)
         if vertex is None:
             raise ConvergenceError(

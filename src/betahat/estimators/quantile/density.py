@@ -22,6 +22,7 @@ from betahat.estimators.quantile.estimate import (
     solve_at,
 )
 from betahat.estimators.quantile.order import Column, Values, condense, nearest_zero
+from betahat.estimators.quantile.passes import Job, Passes
 from betahat.estimators.quantile.rows import Regressors, Rows
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
@@ -62,9 +63,9 @@ def meat(estimate: Estimate) -> Floats:
 
 
 def by_differences(estimates: Sequence[QuantileEstimate]) -> Floats:
-    """Hendricks and Koenker (1992): f_i = 2h / x_i'(b(tau + h) - b(tau - h)), or 0 if not positive."""
+    """Hendricks and Koenker (1992): f_i = 2h / x_i'(b(tau + h) - b(tau - h)), if positive."""
     first = estimates[0]
-    missing = {e.tau: beside(e.tau, e.nobs) for e in estimates if e.neighbours is None}
+    missing = {e.tau: beside(e.tau, e.nobs) for e in estimates if not e.neighbours}
     solved = solve_at(first.table, sum(missing.values(), ())) if missing else {}
     sample = first.problem.sample
     gaps, limits, spans = [], [], []
@@ -96,38 +97,45 @@ def by_differences(estimates: Sequence[QuantileEstimate]) -> Floats:
 
 def by_kernel(estimates: Sequence[QuantileEstimate]) -> Floats:
     """Powell (1991), with a normal kernel."""
-    widths = []
-    for estimate in estimates:
-        column = _residual_column(estimate)
-        quartiles = condense(column, [0.25, 0.75])
-        spread = (quartiles.quantile(0.75) - quartiles.quantile(0.25)) / 1.34
-        total, squares = column.reduce(partial(_moments, quartiles.quantile(0.25)))
-        variance = max(squares - total**2 / estimate.nobs, 0) / (estimate.nobs - 1)
-        widths.append(_normal_span(estimate) * min(math.sqrt(variance), spread))
-    return _smoothed(
-        estimates, widths, lambda z: np.exp(-(np.minimum(z, 30) ** 2) / 2) * NORMAL.pdf(0)
-    )
+    widths = Passes(estimates[0].problem, map(_kernel_width, estimates)).finish()
+    return _smoothed(estimates, widths, _normal_density)
+
+
+def _normal_density(z: Floats) -> Floats:
+    return np.exp(-(np.minimum(z, 40) ** 2) / 2) * NORMAL.pdf(0)
+
+
+def _kernel_width(estimate: QuantileEstimate) -> Job[float]:
+    column = _residual_column(estimate)
+    quartiles = yield from condense(column, [0.25, 0.75])
+    low, high = quartiles.quantile(0.25), quartiles.quantile(0.75)
+    total, squares = yield column.pass_for(partial(_moments, low))
+    variance = max(squares - total**2 / estimate.nobs, 0) / (estimate.nobs - 1)
+    return _normal_span(estimate) * min(math.sqrt(variance), (high - low) / 1.34)
 
 
 def by_window(estimates: Sequence[QuantileEstimate]) -> Floats:
     """Parente and Santos Silva (2016): a flat kernel, scaled by the median absolute deviation."""
-    widths = []
-    for estimate in estimates:
-        median = condense(_residual_column(estimate), [0.5]).quantile(0.5)
-        deviations = condense(_residual_column(estimate, about=median), [0.5])
-        widths.append(_normal_span(estimate) * deviations.quantile(0.5))
+    widths = Passes(estimates[0].problem, map(_window_width, estimates)).finish()
     return _smoothed(estimates, widths, lambda z: (z <= 1) / 2)
+
+
+def _window_width(estimate: QuantileEstimate) -> Job[float]:
+    residuals = yield from condense(_residual_column(estimate), [0.5])
+    deviations = yield from condense(_residual_column(estimate, residuals.quantile(0.5)), [0.5])
+    return _normal_span(estimate) * deviations.quantile(0.5)
 
 
 def by_sparsity(estimates: Sequence[QuantileEstimate], gram: Floats) -> Floats:
     """One density for all rows, from the slope of the residuals' quantile function at zero."""
-    return np.array([gram / (_sparsity(estimate) or np.inf) for estimate in estimates])
+    sparsities = Passes(estimates[0].problem, map(_sparsity, estimates)).finish()
+    return np.array([gram / (sparsity or np.inf) for sparsity in sparsities])
 
 
-def _sparsity(estimate: QuantileEstimate) -> float:
+def _sparsity(estimate: QuantileEstimate) -> Job[float]:
     n, k = estimate.nobs, len(estimate.coef)
     wanted = max(k + 1, math.ceil(n * bandwidth(estimate.tau, n, inside=False))) + 1
-    nearest = nearest_zero(_residual_column(estimate), wanted)
+    nearest = yield from nearest_zero(_residual_column(estimate), wanted)
     mass = np.diff(np.minimum(nearest.mass.cumsum(), wanted), prepend=0)
     count = int(mass.sum())
     if count < 2:
@@ -154,13 +162,13 @@ def _weighted(residuals: Residuals, block: Block) -> Floats:
 
 def _residual_column(estimate: QuantileEstimate, about: float | None = None) -> Column:
     """The weighted residuals; or their distances from `about`."""
-    residuals, problem = estimate.residuals, estimate.problem
+    residuals = estimate.residuals
 
     def values(block: Block) -> Values:
         u = _weighted(residuals, block)
         return Values(u if about is None else np.abs(u - about), block.freq, block.start)
 
-    return Column(lambda f: problem.reduce(lambda block: f(values(block))), problem.sample.rows)
+    return Column(values, estimate.problem.sample.rows)
 
 
 def _moments(centre: float, part: Values) -> Floats:

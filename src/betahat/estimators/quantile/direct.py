@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,10 +37,11 @@ def needs_compiling(rows: Rows, fits: int) -> bool:
 
 def solve_rows(rows: Rows, level: Floats, taus: Sequence[float]) -> list[Solution]:
     """The exact minimiser at each of `taus`, which are in rising order."""
-    total, compiled = rows.x.total(rows.cost), needs_compiling(rows, len(taus))
     solutions = []
-    for tau, vertex in zip(taus, sweep(rows, level, taus, compiled)):
-        vertex, unique = settle_ties(Program(rows, (tau - 0.5) * total, compiled), vertex)
+    for tau, (program, vertex) in zip(
+        taus, sweep(rows, level, taus, needs_compiling(rows, len(taus)))
+    ):
+        vertex, unique = settle_ties(program, vertex)
         resid = rows.y - rows.x.fitted(vertex.point.coef)
         resid[np.abs(resid) <= vertex.point.blur * rows.reach] = 0
         objective = float(rows.cost @ (resid * (tau - (resid < 0))))
@@ -57,31 +58,32 @@ def search(program: Program, start: Point, nearest: int = 0) -> Vertex | None:
     return minimise(program, start, nearest if len(rows) > 1500 else 0)
 
 
-def sweep(rows: Rows, level: Floats, taus: Sequence[float], compiled: bool) -> list[Vertex]:
-    """Solve at each tau, starting from the last answer, shifted to have the right share below it."""
-    total, n, k = rows.x.total(rows.cost), len(rows), rows.x.width
+def sweep(
+    rows: Rows, level: Floats, taus: Sequence[float], compiled: bool
+) -> Iterator[tuple[Program, Vertex]]:
+    """Solve at each tau in turn, from the last answer shifted to have the right share below it."""
+    n, k = len(rows), rows.x.width
     stride = 1 + n // 2000
     point, last = Point.at(_first_guess(rows)), None
-    vertices = []
     for tau in taus:
         resid = (rows.y - rows.x.fitted(point.coef))[::stride]
         rank = int(tau * len(resid))
         shift = np.partition(resid, rank)[rank]
         start = Point(point.coef + shift * level, point.lean)
         nearest = n // 4 if last is None else int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
-        vertex = search(Program(rows, (tau - 0.5) * total, compiled), start, nearest)
+        program = Program.at(tau, rows, compiled)
+        vertex = search(program, start, nearest)
         if vertex is None:
             raise ConvergenceError(
                 f"Rounding hides the minimum at tau = {tau:g}. Use a less extreme tau, or centre "
                 "or drop regressors that are nearly collinear."
             )
-        vertices.append(vertex)
+        yield program, vertex
         point, last = vertex.point, tau
-    return vertices
 
 
 def _first_guess(rows: Rows) -> Floats:
-    """Least squares, unless outliers or coordinates that are not orthonormal make it a poor start."""
+    """Least squares, unless outliers or large factors make this formula for it a poor start."""
     coef = rows.x.total(rows.cost * rows.y)
     better = rows.cost @ (np.abs(rows.y) - np.abs(rows.y - rows.x.fitted(coef))) > 0
     return coef if better else np.zeros(len(coef))

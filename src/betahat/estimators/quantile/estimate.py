@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
 from numbers import Real
 from statistics import NormalDist
 from typing import Any
@@ -13,8 +13,11 @@ import numpy as np
 from betahat.errors import IdentificationError, OptionError
 from betahat.estimators.quantile.direct import Solution
 from betahat.estimators.quantile.order import Column, Values, condense
+from betahat.estimators.quantile.passes import Job, Passes
+from betahat.estimators.quantile.simplex import EPSILON
 from betahat.estimators.quantile.solver import solve
 from betahat.estimators.quantile.table import Coordinates, ProblemTable, coordinates
+from betahat.moments.columns import Columns
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
@@ -31,12 +34,13 @@ class Residuals:
 
     coordinates: Coordinates
     slopes: Floats  # (m,): the fitted value is z @ slopes, about the coordinates' centre
-    zero: float  # the rounding in the residual of an ordinary row
+    zero: float  # the rounding in the residual of an ordinary row of weight 1
 
     def __call__(self, block: Block) -> Floats:
-        y = np.subtract(block.pieces[-1], self.coordinates.shift, dtype=np.float64)
+        y = self.coordinates.y(block)
         resid = y - products.combine(block, self.slopes)
-        resid[np.abs(resid) <= self.zero + 2.0**-46 * np.abs(y)] = 0.0
+        zero = self.zero if block.weights is None else self.zero / np.sqrt(block.weights)
+        resid[np.abs(resid) <= zero + 2.0**-46 * np.abs(y)] = 0.0
         return resid
 
 
@@ -47,7 +51,7 @@ class QuantileEstimate(Estimate):
     solution: Solution
     residuals: Residuals
     null_objective: float  # with a constant alone; or with nothing, if the model has no constant
-    neighbours: tuple[Solution, Solution] | None  # at tau -+ the bandwidth, if they were solved
+    neighbours: tuple[Solution, ...]  # at tau -+ the bandwidth, if they were solved
 
     @property
     def tau(self) -> float:
@@ -57,7 +61,10 @@ class QuantileEstimate(Estimate):
     @property
     def table(self) -> ProblemTable:
         """The rows, as the solver takes them."""
-        return ProblemTable(self.problem, self.residuals.coordinates)
+        return ProblemTable(Passes(self.problem), self.residuals.coordinates)
+
+    def residual_of(self) -> tuple[Columns, Callable[[Block], Floats]]:
+        return self.problem, self.residuals
 
     def resid(self) -> Floats:
         return self.problem.collect(self.residuals)
@@ -120,21 +127,24 @@ def quantile_estimates(
             f"{ols.model.formula.text!r} leaves no coefficient to estimate. Add an intercept, or "
             "a regressor that is not always zero."
         )
-    table = ProblemTable(ols.problem, coordinates(ols))
+    frame = coordinates(ols)
+    passes = Passes(ols.problem, [_null_objectives(frame, ols.problem.sample.rows, taus)])
     pairs = {tau: beside(tau, ols.nobs) for tau in taus if with_neighbours}
-    solved = solve_at(table, [*taus, *(near for pair in pairs.values() for near in pair)])
+    wanted = [*taus, *(near for pair in pairs.values() for near in pair)]
+    solved = solve_at(ProblemTable(passes, frame), wanted)
     estimates = []
-    for tau, null_objective in zip(taus, _null_objectives(table, taus)):
-        estimate = _estimate(ols, table.coordinates, solved[tau], null_objective)
-        if with_neighbours:
-            low, high = pairs[tau]
-            estimate = replace(estimate, neighbours=(solved[low], solved[high]))
-        estimates.append(estimate)
+    for tau, null_objective in zip(taus, passes.finish()[0]):
+        neighbours = tuple(solved[near] for near in pairs.get(tau, ()))
+        estimates.append(_estimate(ols, frame, solved[tau], null_objective, neighbours))
     return estimates
 
 
 def _estimate(
-    ols: Estimate, frame: Coordinates, solution: Solution, null_objective: float
+    ols: Estimate,
+    frame: Coordinates,
+    solution: Solution,
+    null_objective: float,
+    neighbours: tuple[Solution, ...],
 ) -> QuantileEstimate:
     point, problem = solution.point, ols.problem
     coef, slopes = frame.lift @ point.coef, frame.directions @ point.coef
@@ -144,32 +154,30 @@ def _estimate(
         residual[0] += problem.centre[ols.outcome] - frame.shift
     # Discrete data has coefficients that are exactly zero; rounding should not give them a sign.
     coef[np.abs(coef) <= point.blur * np.linalg.norm(frame.lift, axis=1) / 4] = 0.0
-    zero = 8 * point.blur * np.sqrt(len(coef) / problem.sample.weight_total)
+    cancelled = np.abs(slopes) @ np.linalg.norm(problem.factor.triangle, axis=0)
+    zero = 8 * (point.blur * len(coef) ** 0.5 + EPSILON * cancelled) / problem.sample.rows**0.5
     shared = {field.name: getattr(ols, field.name) for field in fields(Estimate)}
+    shared.update(coef=coef, residual=residual, ss_resid=np.nan)
     return QuantileEstimate(
-        **shared | {"coef": coef, "residual": residual, "ss_resid": np.nan},
+        **shared,
         solution=solution,
         residuals=Residuals(frame, slopes, zero),
         null_objective=null_objective,
-        neighbours=None,
+        neighbours=neighbours,
     )
 
 
-def _null_objectives(table: ProblemTable, taus: Sequence[float]) -> list[float]:
-    shift, problem = table.coordinates.shift, table.problem
-
+def _null_objectives(frame: Coordinates, count: int, taus: Sequence[float]) -> Job[list[float]]:
     def outcome(block: Block) -> Values:
-        y = np.subtract(block.pieces[-1], shift, dtype=np.float64)
-        return Values(y, block.weights, block.start)
+        return Values(frame.y(block), block.weights, block.start)
 
-    if table.coordinates.centre is not None:
-        column = Column(lambda f: problem.reduce(lambda block: f(outcome(block))), table.count)
-        distribution = condense(column, taus)
-        return [distribution.least_loss(tau) for tau in taus]
-
-    def sides(block: Block) -> Floats:
-        y = outcome(block).values * (1.0 if block.weights is None else block.weights)
+    def sides(part: Values) -> Floats:
+        y = part.values if part.mass is None else part.values * part.mass
         return np.array([np.maximum(y, 0).sum(), -np.minimum(y, 0).sum()])
 
-    above, below = problem.reduce(sides)
-    return [float(tau * above + (1 - tau) * below) for tau in taus]
+    column = Column(outcome, count)
+    if frame.centre is None:
+        above, below = yield column.pass_for(sides)
+        return [float(tau * above + (1 - tau) * below) for tau in taus]
+    distribution = yield from condense(column, taus)
+    return [distribution.least_loss(tau) for tau in taus]

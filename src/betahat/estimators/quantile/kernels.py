@@ -239,12 +239,14 @@ def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
         entering, leaving = index[count - 1], basis[j]
         step = resid[entering] / move[entering]
         far = 3 * step * length
+        for i in range(
+            m
+        ):  # sides change only below, so that rounding cannot part them from `force`
+            resid[i] = np.copysign(max(abs(resid[i] - step * move[i]), TINY), resid[i])
         for c in range(count):
             i = index[c]
             _add_row(rows, i, -np.copysign(cost[i], resid[i]) / (1 + (i == entering)), force)
-        for i in range(m):
-            moved = resid[i] - step * move[i]
-            resid[i] = moved if moved != 0 else TINY
+            resid[i] = -resid[i]
         resid[entering] = np.inf
         if leaving >= 0:
             resid[leaving] = -sign * step

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from betahat.estimators.quantile.passes import Job
 from betahat.estimators.quantile.rows import WHOLE, one_in
 from betahat.numerics.arrays import Floats, Mask
+from betahat.numerics.block import Block
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +28,12 @@ class Values:
 class Column:
     """One number for every row of the sample, made afresh in each pass."""
 
-    reduce: Callable[[Callable[[Values], Any]], Any]
+    values: Callable[[Block], Values]
     count: int
+
+    def pass_for(self, summarise: Callable[[Values], Any]) -> Callable[[Block], Any]:
+        """What a job yields to have `summarise` summed over the column."""
+        return lambda block: summarise(self.values(block))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +59,19 @@ class Distribution:
         gap = self.values - self.at(tau * self.mass.sum())
         return float(self.mass @ (gap * (tau - (gap < 0))))
 
-    def resolves(self, shares: Floats) -> bool:
-        """Whether the entries at these shares, and those on either side, are real values."""
-        places = self._place(shares * self.mass.sum())[:, None] + np.arange(-2, 3)
-        return not self.pooled.take(places, mode="clip").any()
+    def resolves(self, shares: Floats, count: int) -> bool:
+        """Whether the entries within two of `count` rows of these shares are real values."""
+        total = self.mass.sum()
+        near = (shares * total)[:, None] + np.arange(-2, 3) * min(total / count, 1.0)
+        return not self.pooled[self._place(near)].any()
 
     def _place(self, mass: Any) -> Any:
         return np.minimum(self.mass.cumsum().searchsorted(mass), len(self.mass) - 1)
 
 
-def condense(column: Column, shares: Sequence[float]) -> Distribution:
+def condense(column: Column, shares: Sequence[float]) -> Job[Distribution]:
     """The column's distribution, exact around each of `shares` and pooled elsewhere."""
-    rough, wanted = sample(column), np.asarray(shares)
+    rough, wanted = (yield from _sample(column)), np.asarray(shares)
     if len(rough.values) == column.count:
         return rough
     total = rough.mass.sum()
@@ -74,32 +81,33 @@ def condense(column: Column, shares: Sequence[float]) -> Distribution:
         low = np.where(wanted > margin, rough.at((wanted - margin) * total), -np.inf)
         high = np.where(wanted + margin < 1, rough.at((wanted + margin) * total), np.inf)
         edges = np.unique(np.concatenate([low, high, [-np.inf, np.inf]]))
-        inside = ((low[:, None] <= edges[:-1]) & (edges[1:] <= high[:, None])).any(axis=0)
-        found = column.reduce(partial(_sort_into_cells, edges, inside)).distribution(edges)
-        if found.resolves(wanted):
+        inside: Any = ((low[:, None] <= edges[:-1]) & (edges[1:] <= high[:, None])).any(axis=0)
+        cells = yield column.pass_for(partial(_sort_into_cells, edges, inside))
+        found = cells.distribution(edges)
+        if found.resolves(wanted, column.count):
             return found
         margin = 3 * margin
 
 
-def sample(column: Column) -> Distribution:
+def _sample(column: Column) -> Job[Distribution]:
     """All the rows of a short column; of a long one, a row from each of about n^(2/3) stretches."""
     stride = 1 if column.count <= WHOLE else int(column.count ** (1 / 3))
-    return _in_order(column.reduce(partial(_thin, stride)))
+    return _in_order((yield column.pass_for(partial(_thin, stride))))
 
 
-def nearest_zero(column: Column, mass: float) -> Distribution:
+def nearest_zero(column: Column, mass: float) -> Job[Distribution]:
     """The values nearest to zero, apart from zero itself, with at least `mass` in all.
 
     They come in order of size, and fall short of `mass` only if there are no more.
     """
-    rough = sample(column)
+    rough = yield from _sample(column)
     sizes = np.abs(rough.values)
     order = np.argsort(sizes)[np.count_nonzero(sizes == 0) :]
     scale = column.count / len(sizes)
     count = int(1.2 * np.searchsorted(rough.mass[order].cumsum() * scale, mass)) + 30
     while True:  # ends at the latest when the limit is infinite
         limit = sizes[order[count]] if count < len(order) else np.inf
-        found = _in_order(column.reduce(partial(_within, limit)))
+        found = _in_order((yield column.pass_for(partial(_within, limit))))
         others = np.argsort(np.abs(found.values), kind="stable")
         others = others[found.values[others] != 0]
         if limit == np.inf or found.mass[others].sum() >= mass:
@@ -120,7 +128,8 @@ def _thin(stride: int, part: Values) -> list[Part]:
 def _within(limit: float, part: Values) -> list[Part]:
     keep = np.abs(part.values) <= limit
     values, which = np.unique(part.values[keep], return_inverse=True)
-    return [(values, np.bincount(which, None if part.mass is None else part.mass[keep]) * 1.0)]
+    mass = np.bincount(which, None if part.mass is None else part.mass[keep])
+    return [(values, mass.astype(np.float64))]
 
 
 def _in_order(parts: list[Part], pools: int = 0) -> Distribution:

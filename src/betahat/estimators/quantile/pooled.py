@@ -80,7 +80,7 @@ def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solutio
 
 def _begin(pilot: Rows, level: Floats, taus: Sequence[float], share: float) -> list[_Attempt]:
     vertices = sweep(pilot, level, taus, compiled=True)
-    return [_Attempt(tau, v.point, v.point.coef, share) for tau, v in zip(taus, vertices)]
+    return [_Attempt(tau, v.point, v.point.coef, share) for tau, (_, v) in zip(taus, vertices)]
 
 
 def _leaders(taus: Sequence[float], count: int) -> Sequence[float]:
@@ -143,7 +143,8 @@ def _correct(
     attempt = replace(attempt, passes=attempt.passes + 1)
     tau, pools, expected = attempt.tau, survey.pools, scouts.pools.force[t]
     rows = gather((survey.rows, survey.members[t]), (scouts.rows, scouts.members[t]))
-    program, k = Program(rows, pools.force[t] - expected, True), rows.x.width
+    noise, k = 2 * rounding(scouts.rows), rows.x.width
+    program = Program(rows, pools.force[t] - expected, True, noise)
     if len(rows) == 0:
         vertex = None
     elif attempt.passes > 2 and attempt.close:
@@ -159,11 +160,11 @@ def _correct(
     signed = np.copysign(rows.cost, vertex.resid)
     signed[:first] = 0
     shift = np.abs(rows.x.total(signed) / 2 - expected).max()
-    close = bool(vertex.basis.max() < first and shift <= rounding(scouts.rows))
-    # The bound of `holds` needs each row's reach to be its length.
-    if not close or not (
-        point.meets(attempt.point) or (band.holds(point) and not len(rows.x.places))
-    ):
+    close = bool(vertex.basis.max() < first and shift <= noise)
+    # Errors that are themselves as small as rounding keep the fit moving by that much.
+    still = point.meets(attempt.point, min(2.0**attempt.passes, 128))
+    # The bound of `holds` needs each row's reach to be its length, which codes do not give.
+    if not (close and (still or (band.holds(point) and not len(rows.x.places)))):
         return replace(attempt, point=point, close=close)
     before, after = np.abs(rows.y - rows.x.fitted(np.array([band.coef, point.coef])))
     gain = rows.cost @ (before - after) / 2 + program.pull @ (point.coef - band.coef)

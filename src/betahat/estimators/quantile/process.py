@@ -56,7 +56,7 @@ def differences(
     steps = np.diff(np.eye(count), axis=0)
     values = (steps @ np.array([estimate.coef[chosen] for estimate in estimates])).ravel()
     joint = replace(errors.each[0], core=errors.joint(), unknown=None)
-    return values, np.kron(steps, lift), joint
+    return values, np.kron(steps, lift).astype(np.float64), joint
 
 
 def rearranged(predictions: Floats, taus: Sequence[float]) -> Floats:

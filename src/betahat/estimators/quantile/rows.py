@@ -14,6 +14,7 @@ from betahat.numerics.arrays import Codes, Floats, Positions
 
 S = TypeVar("S")
 
+LEAST_REACH = 1e-150  # that of a row of zeros, so that residual / reach stays a number
 WHOLE = 20_000  # rows up to which a fit works on all of them at once
 
 
@@ -110,8 +111,7 @@ class Rows:
         """From consecutive rows, the first at `start`. `squares` is reach^2, if not |x_i|^2."""
         if squares is None:
             squares = np.einsum("ji,ji->i", x.dense, x.dense)
-        # A row of zeros moves with no step; the floor keeps residual / reach a number.
-        reach = np.sqrt(np.maximum(squares, 1e-300, out=squares), out=squares)
+        reach = np.sqrt(np.maximum(squares, LEAST_REACH**2, out=squares), out=squares)
         return cls(x, y, cost, reach, np.arange(start, start + len(y), dtype=np.int64))
 
     def __len__(self) -> int:

@@ -9,13 +9,12 @@ is the case pull = (tau - 1/2) sum cost_i x_i, and rows whose residuals have a k
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
 from betahat.estimators.quantile.pivots import EMPTY, Tableau, descend, weigh
-from betahat.estimators.quantile.rows import Rows, gather, uniform
+from betahat.estimators.quantile.rows import LEAST_REACH, Rows, gather, uniform
 from betahat.numerics.arrays import Floats, Positions
 
 EPSILON = 2.0**-52
@@ -36,10 +35,10 @@ class Point:
     def at(cls, coef: Floats) -> Point:
         return cls(coef, np.zeros(len(coef)))
 
-    def meets(self, other: Point) -> bool:
+    def meets(self, other: Point, slack: float = 2.0) -> bool:
         """Whether the two differ by no more than rounding."""
         gap = self.coef - other.coef
-        return bool(np.sqrt(gap @ gap) <= 2 * (self.blur + other.blur))
+        return bool(np.sqrt(gap @ gap) <= slack * (self.blur + other.blur))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +59,18 @@ class Program:
     rows: Rows
     pull: Floats
     compiled: bool  # whether the job is large enough to repay loading numba
+    noise: float  # a bound on the rounding in `pull`, and in any sum of cost_i x_i
 
-    @cached_property
-    def noise(self) -> float:
-        return rounding(self.rows)
+    @classmethod
+    def at(cls, tau: float, rows: Rows, compiled: bool) -> Program:
+        """The check function at tau, over these rows alone."""
+        # Rounding in a long sum of like terms does not cancel.
+        noise = rounding(rows) * max(1.0, len(rows) ** 0.5 / 8)
+        return cls(rows, (tau - 0.5) * rows.x.total(rows.cost), compiled, noise)
 
 
 def rounding(rows: Rows) -> float:
-    """A bound on the rounding in a sum of cost_i x_i."""
+    """The rounding in a sum of cost_i x_i whose terms mostly cancel."""
     return 8 * EPSILON * float(rows.cost @ rows.reach)
 
 
@@ -151,8 +154,9 @@ def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
 def _scale(rows: Rows, point: Point) -> float:
     """A typical size of the coefficients, in the units of y, that outliers do not sway."""
     few = np.arange(0, len(rows), 1 + len(rows) // 32)
-    sizes = np.sort(np.abs(rows.y[few] - rows.x.pick(few) @ point.coef) / rows.reach[few])
-    scale = sizes[len(sizes) // 3] + 1e-3 * np.sqrt(point.coef @ point.coef)
+    offsets = np.abs(rows.y[few] - rows.x.pick(few) @ point.coef) / rows.reach[few]
+    sizes = np.sort(offsets[rows.reach[few] > 2 * LEAST_REACH])
+    scale = sizes[len(sizes) // 3 :][:1].sum() + 1e-3 * np.sqrt(point.coef @ point.coef)
     if scale == 0 and rows.y.any():  # most of y is zero
         scale = np.median(np.abs(rows.y[rows.y != 0])) / rows.reach.max()
     return float(scale or 1.0)

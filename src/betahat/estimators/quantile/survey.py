@@ -29,7 +29,7 @@ def draw_pilot(table: Table, size: int) -> Rows:
         even = replace(even, cost=even.cost * stride)
         spread = np.linalg.eigvalsh(even.x.gram(even.cost))
         leverage = even.cost * even.reach**2
-        if 0.7 < spread[0] and spread[-1] < 1.4 and leverage.max() < 0.1:
+        if spread[0] > 0.7 and spread[-1] < 1.4 and leverage.max() < 0.1:
             return even
     return stack(table.reduce(partial(_draw, size, table.count)))
 

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from betahat.estimators.quantile.direct import WIDE
+from betahat.estimators.quantile.passes import Passes
 from betahat.estimators.quantile.rows import Regressors, Rows, S, one_in, stack
 from betahat.moments.estimate import Estimate
-from betahat.moments.problem import Problem
 from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats, Positions
 from betahat.numerics.block import Block, Coded
@@ -49,6 +49,10 @@ class Coordinates:
     def shift(self) -> float:
         """What is taken from the outcome."""
         return 0.0 if self.centre is None else float(self.centre[self.outcome])
+
+    def y(self, block: Block) -> Floats:
+        """The solver's outcome: the block's last column, less the shift."""
+        return np.subtract(np.asarray(block.pieces[-1]), self.shift, dtype=np.float64)
 
     def rows(self, block: Block) -> Iterator[Rows]:
         """The block's rows, a part at a time."""
@@ -116,7 +120,7 @@ def coordinates(ols: Estimate) -> Coordinates:
         scales[dummies] = 1 / np.linalg.norm(triangle[:, dummies], axis=0)
         directions = np.zeros((width, k))
         directions[dummies, places[dummies]] = scales[dummies]
-        upper = np.linalg.qr(triangle[:, plain], mode="r")
+        upper = np.linalg.qr(triangle[:, plain]).R
         directions[plain, :count] = np.linalg.inv(upper * np.sign(upper.diagonal())[:, None])
         lift = directions[ols.columns]
         if centre is not None:
@@ -132,12 +136,12 @@ def coordinates(ols: Estimate) -> Coordinates:
 class ProblemTable:
     """The `Table` of a problem."""
 
-    problem: Problem
+    passes: Passes
     coordinates: Coordinates
 
     @property
     def count(self) -> int:
-        return self.problem.sample.rows
+        return self.passes.problem.sample.rows
 
     @property
     def level(self) -> Floats:
@@ -148,9 +152,9 @@ class ProblemTable:
 
     def reduce(self, summarise: Callable[[Rows], S]) -> S:
         rows = self.coordinates.rows
-        return self.problem.reduce(lambda block: total(map(summarise, rows(block))))
+        return self.passes.reduce(lambda block: total(map(summarise, rows(block))))
 
     def thinned(self, stride: int) -> Rows | None:
         if self.coordinates.factors:
             return None
-        return stack(self.problem.reduce(partial(self.coordinates.thinned, stride)))
+        return stack(self.passes.reduce(partial(self.coordinates.thinned, stride)))

@@ -24,9 +24,9 @@ _LABELS = {
     "ker": "ker (Powell's kernel densities)",
 }
 _NO_DENSITY = (
-    "The outcome has no density at this quantile in some or all of the data, as when it is discrete "
-    "or a dummy marks very few rows. The errors that depend on it are NaN; the coefficients stand. "
-    "vcov=bh.Bootstrap() needs no density."
+    "The outcome's density cannot be estimated in some or all of the data, as when the outcome is "
+    "discrete or a dummy marks very few rows. The errors that depend on it are NaN; the "
+    "coefficients stand. vcov=bh.Bootstrap() needs no density."
 )
 
 
@@ -84,7 +84,7 @@ def errors(estimates: Sequence[QuantileEstimate], option: Vcov) -> Errors:
         found = Errors(each, partial(np.matmul, root.T, root))
     lacking = [e.tau for e, one in zip(estimates, found.each) if _NO_DENSITY in one.notes]
     if lacking:
-        warn(f"At tau = {listing(f'{tau:g}' for tau in lacking)}: {_NO_DENSITY}".replace("'", ""))
+        warn(f"{_NO_DENSITY} This concerns tau = {listing(round(t, 10) for t in lacking)}.")
     return replace(found, each=[_mind_clusters(one) for one in found.each])
 
 
@@ -151,7 +151,7 @@ class _SignScores(Scores):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Linearised(Estimate):
-    """A quantile estimate as the sum of scores that it is to first order, which clusters can use."""
+    """A quantile estimate as a sum of scores, to first order, which is what clusters need."""
 
     signs: _SignScores
 
