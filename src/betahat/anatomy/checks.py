@@ -11,6 +11,7 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
+from betahat.sources.base import Rows
 
 
 def leaning(estimate: Estimate, combinations: Floats) -> Floats:
@@ -62,9 +63,14 @@ def by_hand(estimate: Estimate, rows: int) -> ByHand:
     one, x, y = (picks - np.outer(picks[:, 0], totals / totals[0] * [0, 1, 1])).T
     sums = products_of(np.column_stack([one, x, y, y - estimate.residual, estimate.residual]))
     mean_x, mean_y = (totals / totals[0] + problem.centre @ picks)[1:]
-    first = problem.sample.head(rows)
-    weights = np.ones(first.rows) if first.weights is None else first.weights
-    head = np.vstack([products.combine(first, picks[:, 1:]), weights])
+    encoder = problem.sample.encoder
+
+    def early(raw: Rows) -> Floats:
+        first = encoder.block(raw)
+        weights = np.ones(first.rows) if first.weights is None else first.weights
+        return np.vstack([products.combine(first, picks[:, 1:]), weights])
+
+    head = problem.sample.source.probe(rows, early)
     return ByHand(float(totals[0]), float(mean_x), float(mean_y), sums, head)
 
 

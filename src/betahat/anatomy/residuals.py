@@ -94,7 +94,9 @@ def survey(estimate: Estimate, with_leverage: bool) -> Residuals:
     positions, size, leverage, _ = table[:, drawn & (table[2] < 1 - 1e-10)]
     parameters = estimate.nobs - estimate.df_resid
     cooks = _pull(size, leverage) / parameters
-    labels = problem.sample.source.index[positions.astype(np.intp)]
+    source, places = problem.sample.source, positions.astype(np.intp)
+    # A stream's labels would all have to be loaded, so its rows go by their place in the sample.
+    labels = pd.Index([f"#{at}" for at in places]) if source.streamed else source.index[places]
     influence = Influence(labels, leverage, size / np.sqrt(1 - leverage), cooks, parameters)
     return Residuals(by_fitted, spread, normal, influence)
 

@@ -38,8 +38,11 @@ def describe(sample: Sample, nodes: Iterable[Node]) -> dict[str, list[Spread]]:
     """Each numeric variable's columns (one, but for the like of `poly(x, 3)`), in one pass."""
     distinct = list({node.text: node for node in nodes}.values())
     design, weighting = sample.design, (sample.encoder.weights, sample.encoder.freq)
-    scope, head = design.scope, sample.source.head(1)
-    first = [np.atleast_2d(scope.variable(node, head))[:, 0].astype(float) for node in distinct]
+    scope = design.scope
+    first = sample.source.probe(
+        1,
+        lambda rows: [np.atleast_2d(scope.variable(n, rows))[:, 0].astype(float) for n in distinct],
+    )
     origins = np.concatenate([np.empty(0), *first])
 
     def tally(rows: Rows) -> _Tally:

@@ -94,6 +94,6 @@ def _net_of_effects(problem: Problem, raw: ByRow) -> tuple[ByRow, Floats]:
         ).diagonal().copy()
 
     sums, squares = problem.reduce(add)
-    solved = problem.effects.absorber.solve(sums, np.sqrt(squares))
+    solved = problem.effects.by_level.solve(sums, np.sqrt(squares))
     net = replace(netting, centre=None, tables=solved.tables)
     return lambda block: products.dense(net(block.holding(raw(block)))), squares

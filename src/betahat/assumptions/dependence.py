@@ -91,16 +91,18 @@ def serial(estimate: Estimate, errors: ByRow) -> Serial | None:
     """In the order of the rows. None if they are sorted by the outcome, which would fake it."""
     outcome = np.eye(1, len(estimate.residual), estimate.outcome)[0]
 
-    def add(block: Block) -> Floats:
-        # The few pairs that straddle two blocks are left out.
-        steps = np.diff(products.combine(replace(block, centre=None, effects=()), outcome))
-        own = errors(block) if block.weights is None else errors(block) * np.sqrt(block.weights)
-        pairs = own[1:] * own[:-1]
-        return np.array(
-            [pairs.sum(), pairs @ pairs, own @ own, (steps > 0).any(), (steps < 0).any()]
-        )
+    def neighbours(before: Floats, after: Floats) -> Floats:
+        pairs, steps = before[0] * after[0], after[1] - before[1]
+        return np.array([pairs.sum(), pairs @ pairs, (steps > 0).any(), (steps < 0).any()])
 
-    total, spread, squares, rises, falls = estimate.problem.reduce(add)
+    def add(block: Block) -> tuple[Floats, float, list[Floats]]:
+        own = errors(block) if block.weights is None else errors(block) * np.sqrt(block.weights)
+        rows = np.stack([own, products.combine(replace(block, centre=None, effects=()), outcome)])
+        return neighbours(rows[:, :-1], rows[:, 1:]), own @ own, [rows[:, [0, -1]]]
+
+    within, squares, ends = estimate.problem.reduce(add)
+    edges = np.hstack(ends)
+    total, spread, rises, falls = within + neighbours(edges[:, 1:-1:2], edges[:, 2::2])
     if not (rises and falls and spread > 0):
         return None
     test = chi2_test("Serial correlation test", "none from row to row", total**2 / spread, 1)

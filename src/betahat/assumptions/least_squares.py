@@ -12,7 +12,7 @@ from betahat.assumptions.logic import rungs
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.inference import diagnostics
 from betahat.inference.results import Test
-from betahat.variance import Classical, resolve
+from betahat.variance import Classical, Cluster, resolve
 
 _SMALL = 250  # rows, below which HC3 is the safer robust error (Long and Ervin, 2000)
 _TOO_FEW = 100  # residual degrees of freedom, below which errors that are not normal matter
@@ -56,6 +56,7 @@ def review(case: Case, transformed: bool = False, estimated: bool = False) -> Re
         scope = "The assumptions are about the rows multiplied by the roots of their weights."
     voided = {}
     if estimated:
+        scope += " The transformation is estimated, so no exact result is guaranteed."
         exact = [result.name for rung in rungs("least_squares")[1:] for result in rung]
         voided = dict.fromkeys(exact, "The transformation was estimated from the same data.")
     return Review("ols", findings, advice, scope, voided)
@@ -67,7 +68,8 @@ def breusch_pagan(case: Case) -> Test | None:
 
 
 def _linear(case: Case) -> Finding:
-    test = case.attempt(lambda estimate: curvature.reset(estimate, case.option))
+    option = Cluster(case.uncovered[0].name) if case.uncovered else case.option
+    test = case.attempt(lambda estimate: curvature.reset(estimate, option))
     if test is None:
         return Finding("untestable", "The fitted values leave no curve to look for.")
     if not case.rejects(test):
@@ -76,6 +78,8 @@ def _linear(case: Case) -> Finding:
         f"The residuals bend with the fit. {quoted(test)} So this and mean independence do not both "
         "hold, and the fit is at best a linear approximation."
     )
+    if case.dependent_rows and not case.allows_dependence:
+        text += " Correlated rows can also cause this: look again with errors that allow for them."
     return Finding("rejected", text, (test,))
 
 

@@ -87,6 +87,8 @@ class Plots:
         fit = self._fit
         critical = float(t_critical(level, np.min(fit._covariance.dof)))
         estimate = observed(fit)
+        if bins is None and family(fit) == "quantile":
+            bins = 0  # means by bin would not follow a quantile
         curve = curves.curve(estimate, fit._covariance, x, bins)
         plain = not fit.effects and estimate.problem.sample.encoder.weights is None
         sigma = float(np.sqrt(estimate.sigma2)) if plain and family(fit) == "ols" else None

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from betahat.fits.base import Fit
 
 _PICTURED = 6
-_MOST_PICTURED = 15
+_MOST_PICTURED = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from betahat.assumptions import instruments, least_squares, quantiles
 from betahat.assumptions.case import Case
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.assumptions.verdicts import Finding, Review
-from betahat.errors import OptionError, suggestion
+from betahat.errors import OptionError
 from betahat.fits.work.family import family, is_feasible
 from betahat.report.diagrams.assumption_map import MARKS, assumption_map
 from betahat.report.diagrams.diagram import Diagram
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Assumptions:
+class Assumptions(Mapping[str, Finding]):
     """What the data say of a fit's assumptions, and what follows.
 
     Each assumption is `verified`, `not rejected`, `rejected` or `untestable`. Indexing by its name
@@ -34,12 +35,13 @@ class Assumptions:
     _review: Review
 
     def __getitem__(self, name: str) -> Finding:
-        findings = self._review.findings
-        if name not in findings:
-            raise OptionError(
-                f"This fit has no assumption {name!r}. {suggestion(str(name), findings)}"
-            )
-        return findings[name]
+        return self._review.findings[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._review.findings)
+
+    def __len__(self) -> int:
+        return len(self._review.findings)
 
     @property
     def status(self) -> pd.Series:
@@ -53,7 +55,11 @@ class Assumptions:
 
     @property
     def results(self) -> pd.DataFrame:
-        """One row a result: its `status` and the `reason`; see `assumptions.verdicts.Standing`."""
+        """One row a result: its `status` and the `reason`.
+
+        It `holds` if its assumptions are all verified, is `standing` if none is rejected, and is
+        otherwise `not guaranteed`; or `approximate`, if it is left for the best linear approximation.
+        """
         rows = {name: (own.status, own.reason) for name, own in self._review.standings().items()}
         return _frame(rows, "result", "reason")
 

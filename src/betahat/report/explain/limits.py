@@ -18,6 +18,9 @@ from betahat.report.markup import Markup, join, tag
 from betahat.report.plots import contours
 from betahat.report.plots import residuals as residual_plots
 
+# Of the effects after the largest. Past this, leverages would take longer than all the rest.
+_MOST_LEVELS = 1000
+
 
 def assumptions(subject: Subject) -> Markup:
     """The map coloured by the evidence, the evidence itself, and what to do."""
@@ -54,7 +57,10 @@ def assumptions(subject: Subject) -> Markup:
 
 
 def _residuals(subject: Subject) -> Markup | None:
-    views = residual_plots.VIEWS[subject.family]
+    views, sample = residual_plots.VIEWS[subject.family], subject.estimate.problem.sample
+    sizes = sorted(sample.size(e.name) * (1 + len(e.slopes)) for e in sample.effects)
+    if sum(sizes[:-1]) > _MOST_LEVELS:
+        views = views[:3]
     try:
         found = residuals.survey(subject.estimate, "leverage" in views)
     except DataError:  # an exact fit has none to draw

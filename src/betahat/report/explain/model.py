@@ -49,7 +49,7 @@ def model(subject: Subject) -> Markup:
             [
                 [name(row.term), number(row.estimate), number(row.se, 3),
                  statistic(row.stat).replace("-", "−"), probability(row.pvalue),
-                 f"{number(row.lower, 3)} to {number(row.upper, 3)}"]
+                 f"{number(row.lower, 3)} to {number(row.upper, 3)}" * math.isfinite(row.lower)]
                 for row in subject.table.itertuples()
             ],
             "term",

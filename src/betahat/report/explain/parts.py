@@ -97,7 +97,7 @@ def picture(
         figure = Figure(figsize=(width, height))
         figure.subplots_adjust(0.17, (0.52 + below) / height, 0.98, 1 - 0.66 / height)
         draw(style.panel(figure.add_subplot())[1])
-        figure.savefig(written, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+        figure.savefig(written, format="svg", dpi=120, metadata={"Date": None, "Creator": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(written.getvalue()).decode()}"
     size = {"width": round(96 * width), "height": round(96 * height)}
     return Markup(tag("img", src=source, alt=description, **size).removesuffix("</img>"))

@@ -1,0 +1,112 @@
+"""Each sentence's numbers are differences between the fit's own predictions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import betahat as bh
+from betahat.anatomy.wording import figure
+
+BASE = {"educ": 12, "exper": 10, "tenure": 3, "female": 0, "region": "east"}
+
+
+@pytest.fixture
+def data(wage1):
+    return wage1.assign(region=np.resize(["east", "north", "west"], len(wage1)))
+
+
+def change(fit, start, end):
+    return np.diff(fit.predict(pd.DataFrame([BASE | start, BASE | start | end])))[0]
+
+
+def in_percent(log_change):
+    return f"{figure(abs(100 * np.expm1(log_change)))}% {'lower' if log_change < 0 else 'higher'}"
+
+
+@pytest.mark.parametrize(
+    ("right", "term", "start", "end", "words"),
+    [
+        ("educ + exper", "educ", {}, {"educ": 13}, "Holding exper fixed, one more unit of educ"),
+        ("female", "female", {}, {"female": 1}, "emale being 1 rather than 0"),
+        ("log(exper)", "log(exper)", {}, {"exper": 10.1}, "1% more exper"),
+        ("log10(exper)", "log10(exper)", {}, {"exper": 10.1}, "elasticity"),
+        ("region", "region[T.west]", {}, {"region": "west"}, "west rather than east"),
+        ("I(educ / 4)", "I(educ / 4)", {}, {"educ": 16}, "increase of 4 in educ"),
+        ("exper + I(exper**2 / 100)", "exper", {"exper": 0}, {"exper": 1}, "starts from 0"),
+        (
+            "poly(exper, 3, raw=True)",
+            "poly(exper, 3, raw=True)[0]",
+            {"exper": 0},
+            {"exper": 1},
+            "mean",
+        ),
+        ("educ * female", "educ", {}, {"educ": 13}, "here female is 0"),
+        ("educ * female", "female", {"educ": 0}, {"female": 1}, "here educ is 0"),
+        ("educ * female", "educ:female", {"female": 1}, {"educ": 13}, "where female is 1, against"),
+        (
+            "educ * region",
+            "educ:region[T.west]",
+            {"region": "west"},
+            {"educ": 13},
+            "where it is east",
+        ),
+        (
+            "region:educ",
+            "region[west]:educ",
+            {"region": "west"},
+            {"educ": 13},
+            "here region is west",
+        ),
+    ],
+)
+def test_log_outcomes_are_read_in_exact_percentages(data, right, term, start, end, words):
+    fit = bh.ols(f"log(wage) ~ {right}", data)
+    sentence = fit.interpret(term)
+    assert f"associated with wage being {in_percent(change(fit, start, end))}" in sentence
+    assert words in sentence
+    assert ". " not in sentence
+    assert "cause" not in sentence
+    assert "effect" not in sentence
+
+
+def test_levels_probabilities_and_other_bases(data):
+    fit = bh.ols("wage ~ log(exper) + educ * tenure", data)
+    assert f"{figure(change(fit, {}, {'exper': 10.1}))} higher" in fit.interpret("log(exper)")
+    gap = change(fit, {"tenure": 4}, {"educ": 13}) - change(fit, {}, {"educ": 13})
+    assert f"{figure(gap)} higher with one more unit of tenure" in fit.interpret("educ:tenure")
+    fit = bh.ols("female ~ educ", data)
+    assert f"{figure(-100 * fit.coef['educ'])} percentage points lower" in fit.interpret("educ")
+    natural, common = (bh.ols(f"{log}(wage) ~ educ", data) for log in ("log", "log10"))
+    assert natural.interpret("educ") == common.interpret("educ")
+
+
+def test_a_square_gives_its_turning_point_even_when_the_data_holds_it_ready(data):
+    data = data.assign(squared=data.exper**2, lwage=np.log(data.wage))
+    fit = bh.ols("lwage ~ exper + squared", data)
+    peak = -fit.coef["exper"] / (2 * fit.coef["squared"])
+    assert f"peaks where exper is {peak:.1f}" in fit.interpret("squared")
+    expected = in_percent(fit.coef["exper"] + fit.coef["squared"])
+    assert expected in fit.interpret("exper", logs=["lwage"])
+    assert "fixed" not in fit.interpret("exper")
+
+
+def test_what_cannot_be_held_fixed_is_not_said_to_be(data):
+    fit = bh.ols("wage ~ exper + log(exper) + bs(tenure, df=4) | region", data)
+    sentence = fit.interpret("exper")
+    assert sentence.startswith("Holding tenure and the region effects fixed")
+    assert "log(exper), which would change with it" in sentence
+    assert "no reading of its own" in fit.interpret(fit.coef.index[-1])
+
+
+def test_a_dropped_level_joins_the_reference(data):
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.ols("wage ~ coast + region", data.assign(coast=data.region == "west"))
+    assert "north rather than east or west" in fit.interpret("region")
+
+
+def test_other_estimators_say_what_they_estimate(data):
+    assert "the median of wage" in bh.quantile("wage ~ educ", data).interpret("educ")
+    sentence = bh.iv("wage ~ 1 | educ ~ exper", data).interpret("educ")
+    assert "only if the instruments are valid" in sentence
+    fit = bh.gls("wage ~ exper + I(exper**2)", data, errors=bh.Variance("exper"))
+    assert f"mean of {data.exper.mean():.1f}" in fit.interpret("exper")
