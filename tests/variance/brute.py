@@ -142,7 +142,7 @@ class Dense:
         return gap @ np.linalg.solve(sums.T @ sums, gap)
 
     def wild(self, name, contrasts, values, patterns):
-        """The p-value from a refit for each row of `patterns`, whose columns follow sorted levels."""
+        """The p-value from a refit for each of `patterns`, which follow the sorted levels."""
         coef, _, influence = self.solve(self.x, self.y)
         bread = influence.T / self.w @ influence
         pull = np.linalg.solve(contrasts @ bread @ contrasts.T, contrasts @ coef - values)

@@ -8,7 +8,7 @@ from variance.brute import EFFECTS, WEIGHTS, Dense, close, formula, panel, wisha
 
 import betahat as bh
 from betahat.design import sample
-from betahat.variance import adjustment, batches, corrected, dummies, satterthwaite
+from betahat.variance import adjustment, batches, corrected, dummies, grams, satterthwaite, widened
 
 CR2, CR3 = bh.Cluster("g", kind="CR2"), bh.Cluster("g", kind="CR3")
 
@@ -61,7 +61,7 @@ def test_the_routes_for_large_data(effects, weights, monkeypatch):
     monkeypatch.setattr(satterthwaite, "_HEAVY", 0.05)
     monkeypatch.setattr(dummies, "_FEW_LEVELS", 0)
     monkeypatch.setattr(dummies, "_SMALL_TABLE", 0)
-    monkeypatch.setattr(dummies, "_LOOPED_CLUSTERS", 3)
+    monkeypatch.setattr(widened, "LOOPED_CLUSTERS", 3)
     monkeypatch.setattr(batches, "_SHARED_LEVELS", 2)
     monkeypatch.setattr(batches, "_SPARSE_LEVELS", 2)
     monkeypatch.setattr(batches, "_BATCH_CELLS", 300)
@@ -73,10 +73,27 @@ def test_the_routes_for_large_data(effects, weights, monkeypatch):
     check_cr3(panel(3, n=150, clusters=3), effects, weights)
 
 
+@pytest.mark.parametrize("effects", ["g", "year", "unit + year", "unit + year[z]"])
+@pytest.mark.parametrize("varies", ["row", "unit", "hardly"])
+def test_weighted_cr2_from_sums_by_level(varies, effects, monkeypatch):
+    monkeypatch.setattr(corrected, "_LARGE_CLUSTER", 0)
+    data = panel(9, n=120, clusters=4)
+    if varies != "row":
+        data["w"] = (1 + data.unit) * (1 + 1e-10 * data.w * (varies == "hardly"))
+    check_cr2(data, effects, WEIGHTS[3 if effects == "unit + year" else 1])
+
+
+@pytest.mark.parametrize("weights", WEIGHTS[::3], ids=str)
+def test_many_regressors(weights, monkeypatch):
+    monkeypatch.setattr(grams, "_NARROW", 2)
+    monkeypatch.setattr(grams, "_BLAS_ROWS", 2)
+    check_cr2(panel(10, n=90), "", weights)
+
+
 def test_past_the_limit_cr3_refits_and_cr2_is_refused(monkeypatch):
     monkeypatch.setattr(dummies, "MOST_LEVELS", 2)
     check_cr3(panel(0), "mover + year", {"weights": "w"})
-    with pytest.raises(bh.OptionError, match="CR2 by 'g' is too large.*'mover' and 'year'"):
+    with pytest.raises(bh.OptionError, match=r"CR2 by 'g' is too large.*'mover' and 'year'"):
         bh.ols(formula("mover + year"), panel(0), CR2)
 
 

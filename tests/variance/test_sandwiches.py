@@ -68,7 +68,7 @@ def test_newey_west_and_driscoll_kraay(large, effects, weights, spread, lag, mon
     if large:
         monkeypatch.setattr(sample, "COMPILED_CELLS", 0)
         monkeypatch.setattr(memory, "BLOCK_ROWS", 32)
-        data = data.sort_values(["g", "t"])
+        data = data.sort_values(["g", "t"]) if effects else data
     dense, t, count = Dense.of(data, effects, **weights), data.t.to_numpy(), data.t.nunique()
     kernel = np.maximum(0, 1 - abs(t[:, None] - t) / (lag + 1))
     fit = bh.ols(formula(effects), data, bh.NeweyWest("t", "g", lag, step=1), **weights)

@@ -18,6 +18,8 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats
 from betahat.numerics.block import Block
 from betahat.numerics.distributions import check_level
+from betahat.sources.base import ByRow
+from betahat.sources.streams.budget import naming
 from betahat.variance import Bootstrap, Cluster, Vcov, replicates
 from betahat.variance.base import check_column, check_seed, check_whole, fixed_seed, ratio
 from betahat.variance.bootstrap import MOST_REPS
@@ -111,6 +113,7 @@ class WildBootstrap:
         return text
 
 
+@naming("wild_bootstrap")
 def bootstrap(
     estimate: Estimate,
     option: Vcov,
@@ -135,7 +138,7 @@ def bootstrap(
     name = _cluster_name(estimate, option, cluster)
     if name is None:
         rows = estimate.problem.sample.rows
-        grouping = Grouping(rows, codes=np.arange(rows, dtype=np.int32))
+        grouping = Grouping(rows, codes=ByRow(np.arange(rows, dtype=np.int32)))
         factor = ratio(estimate.nobs, estimate.df_resid)
     else:
         estimate = estimate.extended(Needs(identifiers=(name,)))
@@ -226,7 +229,7 @@ def _spill(estimate: Estimate, grouping: Grouping, left: Floats, right: Floats) 
     if problem.effects is None:
         return None
     codes: Codes = (
-        problem.sample.codes(*grouping.sizes) if grouping.codes is None else grouping.codes
+        problem.sample.codes(*grouping.sizes) if grouping.codes is None else grouping.codes.values
     )
     nested = nested_effects(problem.effects.absorber, codes)
     if all(nested):

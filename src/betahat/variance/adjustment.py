@@ -136,3 +136,16 @@ def weighted_metric(inverse: Floats, second: Floats) -> Floats:
     """J for the columns [U, wU] in R R', from (U'wU)^-1 and U'w^2 U; or a stack of them."""
     inverse = np.broadcast_to(inverse, second.shape)
     return np.block([[inverse @ second @ inverse, -inverse], [-inverse, np.zeros_like(second)]])
+
+
+def whole_inverse(total: Floats, regressors: int, effects: Floats | None = None) -> Floats:
+    """(U'WU)^-1 among columns whose cross-products are `total`; zero for those that are not in U.
+
+    The first are the regressors, and the last the effects, whose part is given. Inverting the very
+    sums that are adjusted makes a leverage of 1 come out as 1 to the last digits.
+    """
+    found = np.zeros_like(total)
+    found[:regressors, :regressors] = np.linalg.inv(total[:regressors, :regressors])
+    if effects is not None and effects.size:
+        found[-len(effects) :, -len(effects) :] = effects
+    return found

@@ -32,8 +32,8 @@ def bartlett_sum(scores: Floats, times: Periods, lag: int, compiled: bool = Fals
     return (sums * np.diff(changes)) @ sums.T / (lag + 1)
 
 
-def stretch(scores: Floats, times: Periods, lag: int, compiled: bool) -> Stretch:
-    """Summarise consecutive rows. Only those near the ends can pair with rows outside them."""
+def stretch(scores: Floats, times: Periods, lag: int) -> Stretch:
+    """Summarise consecutive rows of large data. Only those near the ends pair with others."""
     if not len(times):
         return np.zeros((len(scores), len(scores))), []
     head, tail = np.searchsorted(times, [times[0] + lag, times[-1] - lag + 1])
@@ -41,11 +41,11 @@ def stretch(scores: Floats, times: Periods, lag: int, compiled: bool) -> Stretch
     outer = scores.take(ends, axis=1), times[ends]
     if len(ends) == len(times):
         return np.zeros((len(scores), len(scores))), [outer]
-    return bartlett_sum(scores, times, lag, compiled) - bartlett_sum(*outer, lag, compiled), [outer]
+    return bartlett_sum(scores, times, lag, True) - bartlett_sum(*outer, lag, True), [outer]
 
 
-def joined(stretches: Stretch, lag: int, compiled: bool) -> Floats:
+def joined(stretches: Stretch, lag: int) -> Floats:
     """The whole sum, from the sum of all the stretches in order."""
     inner, ends = stretches
     scores, times = (np.concatenate(parts, axis=-1) for parts in zip(*ends))
-    return inner + bartlett_sum(scores, times, lag, compiled)
+    return inner + bartlett_sum(scores, times, lag, True)

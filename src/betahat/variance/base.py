@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from betahat.design.request import Needs
 from betahat.errors import OptionError, warn
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats
+from betahat.sources.streams.budget import naming
+
+V = TypeVar("V", bound="Vcov")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,17 @@ class Vcov(ABC):
     def meat(self, estimate: Estimate) -> Floats:
         """(k, k): the sum of the scores' products, with no correction for size or leverage."""
         return self.compute(estimate).core
+
+
+def named(compute: Callable[[V, Estimate], Covariance]) -> Callable[[V, Estimate], Covariance]:
+    """Have `compute` name its option, when streamed data has no room for what it must hold."""
+
+    @functools.wraps(compute)
+    def wrapped(self: V, estimate: Estimate) -> Covariance:
+        with naming(self):
+            return compute(self, estimate)
+
+    return wrapped
 
 
 def ratio(top: float, bottom: float) -> float:

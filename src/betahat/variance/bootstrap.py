@@ -21,12 +21,14 @@ from betahat.variance.base import (
     check_seed,
     check_whole,
     fixed_seed,
+    named,
 )
 from betahat.variance.cluster import Cluster, cluster_count, few_clusters
+from betahat.variance.grams import cluster_grams
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.resampling import Resamples
 from betahat.variance.robust import Robust
-from betahat.variance.sums import cluster_grams, in_rows
+from betahat.variance.sums import in_rows
 
 MOST_REPS = 10**7
 _MOST_CELLS = 2**25  # in the cross-products of all clusters, or of all resamples
@@ -82,6 +84,7 @@ class Bootstrap(Vcov):
     def meat(self, estimate: Estimate) -> Floats:
         return (Robust("HC0") if self.cluster is None else Cluster(self.cluster)).meat(estimate)
 
+    @named
     def compute(self, estimate: Estimate) -> Covariance:
         replicates.require_method(estimate, "Bootstrap", ("2sls", "liml", "fuller"))
         sample, k = estimate.problem.sample, len(estimate.coef)
@@ -167,7 +170,8 @@ def _by_cluster(own: replicates.Frame, name: str, reps: int) -> Floats | None:
     if absorber is None or all(nested):
         return cluster_grams(problem, name, own.basis)[0][0]
 
-    from betahat.variance.dummies import arrange, widened_grams
+    from betahat.variance.dummies import arrange
+    from betahat.variance.widened import widened_grams
 
     try:
         dummies = arrange(absorber, nested, joined=min(room, _MOST_JOINED))

@@ -12,12 +12,14 @@ import numpy as np
 from betahat.design.request import Needs
 from betahat.design.sample import Sample
 from betahat.errors import DataError, OptionError, listing
+from betahat.moments import windows
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats
+from betahat.sources.base import ByRow
 from betahat.variance import corrected
-from betahat.variance.base import Covariance, Vcov, check_column, ratio, semidefinite
+from betahat.variance.base import Covariance, Vcov, check_column, named, ratio, semidefinite
 from betahat.variance.grouping import intersection
-from betahat.variance.sums import Grouping, group_scores, lone_scores
+from betahat.variance.sums import Grouping, group_scores, lone_scores, squared_scores
 
 Summing = Callable[[Estimate, Sequence[Grouping]], list[Floats]]
 
@@ -66,6 +68,7 @@ class Cluster(Vcov):
     def needs(self) -> Needs:
         return Needs(identifiers=self.names)
 
+    @named
     def compute(self, estimate: Estimate) -> Covariance:
         if self.kind in ("CR0", "CR1") or not (estimate.df_resid and len(estimate.coef)):
             return self.joint([estimate])
@@ -158,10 +161,12 @@ def cr1_factor(estimate: Estimate, names: Sequence[str]) -> float:
 
 def _meat(estimates: Sequence[Estimate], counts: dict[str, int], summing: Summing) -> Floats:
     """The sum over all intersections of the cluster columns, with alternating signs."""
+    sample = estimates[0].problem.sample
     if len(counts) == len(estimates) == 1:
+        if summing is group_scores and windows.has_windows(sample, *counts):
+            return squared_scores(estimates[0], *counts)
         (sums,) = summing(estimates[0], [Grouping(*counts.values(), counts)])
         return sums.T @ sums
-    sample = estimates[0].problem.sample
     pieces: list[tuple[int, Grouping]] = []
     cores = []
     all_alone = 0  # the signs of the intersections in which every row is on its own
@@ -182,9 +187,9 @@ def _meat(estimates: Sequence[Estimate], counts: dict[str, int], summing: Summin
             if codes is None:
                 all_alone += sign
                 continue
-            pieces.append((sign, Grouping(count, codes=codes)))
+            pieces.append((sign, Grouping(count, codes=ByRow(codes))))
             if codes.min() < 0:
-                cores.append(sign * lone_scores(estimates[0], codes))
+                cores.append(sign * lone_scores(estimates[0], ByRow(codes)))
     if all_alone:
         cores.append(all_alone * lone_scores(estimates[0], None))
     summed = [summing(estimate, [piece for _, piece in pieces]) for estimate in estimates]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,11 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats, Mask, Positions
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance import replicates, satterthwaite
-from betahat.variance.adjustment import adjust_grams, weighted_metric
+from betahat.variance.adjustment import adjust_grams, weighted_metric, whole_inverse
+from betahat.variance.grams import cluster_grams, sums_cheaply
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.satterthwaite import Gathered, Reach
-from betahat.variance.sums import cluster_grams, in_rows, sums_cheaply
-
-if TYPE_CHECKING:
-    from betahat.variance.batches import Cutter
+from betahat.variance.sums import in_rows
 
 T = TypeVar("T")
 
@@ -27,12 +25,33 @@ _BATCH_CELLS = 2**16
 _KEPT_CELLS = 2**23  # the most that a fit keeps, so that a later test needs no pass over the data
 _GATHERED_CELLS = 2**25
 _MOST_REFITS = 2_000
+_LARGE_CLUSTER = 1_000  # rows, from which a cluster repays being worked on alone
 _THREADED_ROWS = 20_000
+
+
+class _Clusters(Protocol):
+    """The clusters' small problems, as `batches.Cutter` describes them."""
+
+    @property
+    def metric(self) -> Floats:
+        """J for all the columns."""
+
+    @property
+    def batches(self) -> list[Positions]:
+        """The clusters that are adjusted together."""
+
+    @property
+    def columns(self) -> float:
+        """About how many entries F has for one contrast."""
+
+    def adjust(self, clusters: Positions, targets: slice, power: float) -> Reach: ...
+
+    def crossing_metric(self) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
 class _Summed:
-    """Stands in for a `Cutter` where each cluster's cross-products say everything."""
+    """Where each cluster's cross-products say everything."""
 
     grams: Floats  # (G, r, r)
     metric: Floats
@@ -59,7 +78,7 @@ class _Summed:
 
 def _cut(
     estimate: Estimate, name: str, basis: Floats, regressors: int, separate: bool
-) -> _Summed | Cutter:
+) -> _Clusters:
     """The clusters of the columns times `basis`, of which the first are `regressors`.
 
     With `separate`, analytic weights are kept apart from the rows, as CR2 has them. They are then
@@ -75,35 +94,27 @@ def _cut(
     # Effects within clusters are orthogonal to all that they would act on, unless weights differ.
     matter = absorber is not None and (separate or not all(nested))
 
-    def inverse(total: Floats) -> Floats:
-        """From the sums themselves, so that a leverage of 1 comes out as 1 to the last digits."""
-        found = np.zeros((width, width))
-        found[:regressors, :regressors] = np.linalg.inv(total[:regressors, :regressors])
-        return found
-
     if not matter and sums_cheaply(problem, basis, count):
-        grams, _ = cluster_grams(problem, name, basis, 3 if separate else 1)
+        grams, _ = cluster_grams(problem, name, basis, separate)
         if not separate:
-            return _Summed(grams[0], -inverse(grams[0].sum(axis=0)), False)
-        grams[1] /= unit
-        grams[2] /= unit**2
-        metric = weighted_metric(inverse(grams[1].sum(axis=0)), grams[2].sum(axis=0))
-        return _Summed(np.block([[grams[0], grams[1]], [grams[1], grams[2]]]), metric, True)
+            return _Summed(grams[0], -whole_inverse(grams[0].sum(axis=0), regressors), False)
+        plain, once, twice = grams[0], grams[1] / unit, grams[2] / unit**2
+        metric = weighted_metric(whole_inverse(once.sum(axis=0), regressors), twice.sum(axis=0))
+        return _Summed(np.block([[plain, once], [once, twice]]), metric, True)
 
+    from betahat.variance import widened
     from betahat.variance.batches import Cutter, Rows
-    from betahat.variance.dummies import arrange, widened_grams
+    from betahat.variance.dummies import arrange
 
     dummies = arrange(absorber, nested, unit) if absorber is not None and matter else None
-    if (
-        dummies
-        and not (separate or dummies.crosses)
-        and sums_cheaply(problem, basis, count, dummies.rest.size)
-    ):
-        grams = widened_grams(problem, name, basis, dummies)
-        metric = np.zeros(grams.shape[1:])
-        metric[:width, :width] = inverse(grams[:, :width, :width].sum(axis=0))
-        metric[width:, width:] = dummies.inverse[:-1, :-1]
-        return _Summed(grams, -metric, False)
+    if dummies and not dummies.crosses and sums_cheaply(problem, basis, count, dummies.rest.size):
+        if not separate:
+            grams = widened.widened_grams(problem, name, basis, dummies)
+            inverse = whole_inverse(grams.sum(axis=0), regressors, dummies.inverse[:-1, :-1])
+            return _Summed(grams, -inverse, False)
+        small = dummies.first.size * (width + dummies.rest.size) <= 4 * sample.rows
+        if small and dummies.first.index.shape[1] < 2 and count * _LARGE_CLUSTER <= sample.rows:
+            return widened.levelled(problem, name, basis, dummies, unit, regressors)
     columns, weights = in_rows(problem, basis), sample.weights()
     total = columns.T @ (columns if weights is None else columns * (weights / unit)[:, None])
     measure, analytic = weights, None
@@ -111,7 +122,7 @@ def _cut(
         measure = None if sample.encoder.freq is None else sample.numbers(sample.encoder.freq)
         analytic = weights / (unit if measure is None else unit * measure)
     rows = Rows(columns, sample.codes(name), count, measure, analytic)
-    return Cutter(rows, inverse(total), dummies)
+    return Cutter(rows, whole_inverse(total, regressors), dummies)
 
 
 def _each(estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> list[T]:
@@ -209,7 +220,7 @@ def cr2(estimate: Estimate, name: str) -> Corrected:
     return Corrected(sum(cores) * estimate.ss_resid, lonely, np.concatenate(dof), later)
 
 
-def _degrees(estimate: Estimate, cutter: _Summed | Cutter, contrasts: Floats) -> Floats:
+def _degrees(estimate: Estimate, cutter: _Clusters, contrasts: Floats) -> Floats:
     def gather(clusters: Positions) -> Gathered:
         reach = cutter.adjust(clusters, slice(0, len(estimate.coef)), -0.5)
         return satterthwaite.project(reach, contrasts)

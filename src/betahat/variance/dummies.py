@@ -17,18 +17,14 @@ from scipy import sparse
 from betahat.absorb import Absorber, is_nested
 from betahat.absorb.effects import Part, reciprocal
 from betahat.absorb.tabulated import whitener
-from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Codes, Floats
-from betahat.numerics.block import Coded
 from betahat.variance.grouping import TooLarge
-from betahat.variance.sums import cluster_grams
 
 Table = Any  # a dense array, or a sparse one where most cells are empty
 
 MOST_LEVELS = 4_000  # of the effects that are not eliminated: S^+ is their square
 # An effect that crosses the clusters is cheaper as plain columns, up to about this many.
 _FEW_LEVELS = 40
-_LOOPED_CLUSTERS = 2_000
 _SMALL_TABLE = 2**16
 _NULL_PIVOT = 1e-11  # clear of the rounding in sums over millions of rows
 
@@ -145,36 +141,3 @@ def _spread(parts: Sequence[Part], nobs: int, unit: float, spare: int) -> Spread
         values[:, j] = scale if part.values is None else scale * part.values
         start += part.size
     return Spread(index, values, start + spare)
-
-
-def widened_grams(problem: Problem, name: str, matrix: Floats, dummies: Dummies) -> Floats:
-    """Each cluster's weighted cross-products of [C, D - AM], where A is nested in the clusters.
-
-    C is the columns times `matrix`. It is orthogonal to A in each cluster, so sums are enough.
-    """
-    assert problem.effects is not None
-    cluster, count = problem.sample.codes(name), problem.sample.size(name)
-    rest, c = dummies.rest, matrix.shape[1]
-    apart = Spread(
-        rest.index + cluster[:, None] * np.int32(rest.size), rest.values, count * rest.size
-    )
-    entries = [Coded(*x) for x in zip(apart.index.T, [apart.size] * rest.size, apart.values.T)]
-    (own,), mixed = cluster_grams(problem, name, matrix, dummies=entries)
-    others = filled(cross(apart, rest, problem.effects.absorber.weights)).reshape(
-        count, rest.size, -1
-    )
-    owner = np.empty(dummies.first.size, np.int32)
-    for index in dummies.first.index.T:
-        owner[index] = cluster
-    if count <= _LOOPED_CLUSTERS and not sparse.issparse(dummies.means):
-        ends = np.cumsum(np.bincount(owner, minlength=count))[:-1]
-        for gram, levels in zip(others, np.split(np.argsort(owner, kind="stable"), ends)):
-            means = dummies.means.take(levels, axis=0)
-            gram -= means.T @ means
-    elif len(owner):
-        means = sparse.coo_array(dummies.means)
-        places = owner[means.row] * rest.size + means.col, means.row
-        taken = sparse.coo_array((means.data, places), (apart.size, len(owner))) @ dummies.means
-        others -= filled(taken).reshape(others.shape)
-    mixed = mixed.reshape(count, rest.size, c)[:, :-1]
-    return np.block([[own, mixed.swapaxes(1, 2)], [mixed, others[:, :-1, :-1]]])

@@ -13,11 +13,11 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Codes, Floats, Positions
 from betahat.numerics.periods import Periods, Step, check_step, time_order
 from betahat.numerics.threads import map_ordered
-from betahat.sources.base import total
+from betahat.sources.base import ByRow, total
 from betahat.sources.identifiers import factorise
 from betahat.variance import bartlett
-from betahat.variance.base import Covariance, Vcov, check_column, check_whole, ratio
-from betahat.variance.sums import Grouping, block_scores, group_scores, side_by_side
+from betahat.variance.base import Covariance, Vcov, check_column, check_whole, named, ratio
+from betahat.variance.sums import Grouping, block_scores, group_scores, row_scores, side_by_side
 
 _MOST_LAG = 10**8
 _FEW_PERIODS = 20
@@ -55,6 +55,7 @@ class _Serial(Vcov):
     def meat(self, estimate: Estimate) -> Floats:
         return self._sum(estimate)[0]
 
+    @named
     def compute(self, estimate: Estimate) -> Covariance:
         core, count = self._sum(estimate)
         core *= count / (count - 1) * ratio(estimate.nobs - 1, estimate.df_resid)
@@ -144,7 +145,7 @@ class DriscollKraay(_Serial):
         found = factorise(estimate.problem.sample.periods(self.time, self.step))
         times = found.levels.to_numpy()
         lag, order = self._lag(len(times)), np.argsort(times)
-        (sums,) = group_scores(estimate, [Grouping(len(times), codes=found.codes)])
+        (sums,) = group_scores(estimate, [Grouping(len(times), codes=ByRow(found.codes))])
         return bartlett.bartlett_sum(sums[order].T, times[order], lag), len(times)
 
 
@@ -173,19 +174,20 @@ def _end_to_end(period: Periods, unit: Codes, lag: int) -> Periods:
 def _over_rows(estimate: Estimate, times: Periods, order: Positions | None, lag: int) -> Floats:
     """The Bartlett sum of the rows' scores. `order` sorts the rows by time, unless they are."""
     problem, scores = estimate.problem, estimate.scores()
-    compiled = problem.sample.encoder.compiled
+    if not problem.sample.encoder.compiled:
+        picked = slice(None) if order is None else order
+        return bartlett.bartlett_sum(row_scores(estimate)[:, picked], times[picked], lag)
     if order is None:
+        by_row = ByRow(times)
         stretches = problem.reduce(
-            lambda block: bartlett.stretch(
-                block_scores(scores, block), times[block.span], lag, compiled
-            )
+            lambda block: bartlett.stretch(block_scores(scores, block), by_row[block.span], lag)
         )
     else:
         rows = side_by_side(problem, lambda block: block_scores(scores, block).T, scores.width)
 
         def stretch(start: int) -> bartlett.Stretch:
             some = order[start : start + _STRETCH]
-            return bartlett.stretch(rows.take(some, axis=0).T, times.take(some), lag, compiled)
+            return bartlett.stretch(rows.take(some, axis=0).T, times.take(some), lag)
 
         stretches = total(map_ordered(stretch, range(0, len(order), _STRETCH)))
-    return scores.directions.T @ bartlett.joined(stretches, lag, compiled) @ scores.directions
+    return scores.directions.T @ bartlett.joined(stretches, lag) @ scores.directions

@@ -13,7 +13,7 @@ from betahat.design.sample import Sample
 from betahat.errors import DataError, OptionError
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats
-from betahat.variance.base import Covariance, Vcov, check_column, ratio, semidefinite
+from betahat.variance.base import Covariance, Vcov, check_column, named, ratio, semidefinite
 from betahat.variance.neighbours import neighbour_sum
 from betahat.variance.sums import row_scores
 
@@ -57,6 +57,7 @@ class Conley(Vcov):
     def meat(self, estimate: Estimate) -> Floats:
         return semidefinite(self._products(estimate), _REMEDY)[0]
 
+    @named
     def compute(self, estimate: Estimate) -> Covariance:
         unclipped = self._products(estimate) * ratio(estimate.nobs - 1, estimate.df_resid)
         core, notes = semidefinite(unclipped, _REMEDY)
