@@ -91,7 +91,7 @@ class Scope:
         try:
             with np.errstate(all="ignore"):  # what is not finite is reported later, with its row
                 return self._call(node, rows)
-        except (TypeError, OverflowError, IndexError, ValueError) as error:
+        except (TypeError, OverflowError, IndexError, ValueError, NotImplementedError) as error:
             if isinstance(error, DataError | FormulaError):
                 raise
             raise FormulaError(f"Cannot compute {node.text!r}: {error}") from None
@@ -116,7 +116,13 @@ class Scope:
     def variable(self, node: Node, rows: Rows) -> NDArray[Any]:
         """`native`, with a constant spread over the rows."""
         value = self.native(node, rows)
-        return value if value.ndim else np.broadcast_to(value.astype(np.float64), rows.count)
+        if not value.ndim:
+            return np.broadcast_to(value.astype(np.float64), rows.count)
+        if value.ndim > 2 or value.shape[-1] != rows.count:
+            raise FormulaError(
+                f"{node.text!r} does not give one value a row. Apply it to a column."
+            )
+        return value
 
     def labels(self, node: Node, rows: Rows) -> Column:
         """`value` as one identifier a row."""
@@ -140,7 +146,8 @@ class Scope:
         if name in (*functions.SCALINGS, *functions.SPLINES):
             if node.text not in self.transforms:
                 raise FormulaError(f"{node.text!r} needs a column to work on.")
-            return self.transforms[node.text](self.floats(args[0], rows))
+            values = self.variable(args[0], rows).astype(np.float64, copy=False)
+            return self.transforms[node.text](values)
         if name in functions.FACTORS:
             raise FormulaError(
                 f"{node.text!r} makes dummies, so it cannot stand inside another function or as an "
@@ -175,11 +182,14 @@ class Scope:
         """A comparison as 0 and 1. Integers keep all their digits, and NaN stays NaN."""
         sides = [_comparable(left), _comparable(right)]
         if node.name == "isin":
-            if not isinstance(right, list | tuple | set | range | np.ndarray):
-                raise FormulaError(f"In {node.text!r}, give the values as a list: [1, 2].")
+            listed = isinstance(right, list | tuple | set | range | np.ndarray)
+            if not listed or np.ndim(left) != 1 or self.inputs(node.args[1:]):
+                raise FormulaError(
+                    f"{node.text!r} must look for one column in a list: g in [1, 2]."
+                )
             textual = {isinstance(member, str) for member in right}
-            result = pd.Series(sides.pop(0), copy=False).isin(list(right))
-            sides = [_comparable(left)]
+            result = pd.Series(sides[0], copy=False).isin(list(right))
+            del sides[1]
         else:
             textual = {isinstance(side, str) for side in sides if np.ndim(side) == 0}
             result = getattr(operator, functions.COMPARISONS[node.name])(*sides)

@@ -177,8 +177,10 @@ class _Parser:
         for row, value in zip(jacobian, found):
             row[list(value.slopes)] = list(value.slopes.values())
         values = np.array([value.value for value in found])
-        if not (np.isfinite(values).all() and np.isfinite(jacobian).all()):
-            raise FormulaError(f"{brief(self.text)} is not defined at the estimated coefficients.")
+        if not ((np.abs(values) < 1e150).all() and (np.abs(jacobian) < 1e150).all()):
+            raise FormulaError(
+                f"{brief(self.text)} is not defined, or far too large, at the estimated coefficients."
+            )
         if not jacobian.any(axis=1).all():
             raise self.fail("a part of it does not depend on any coefficient")
         return Restrictions(self.text, values, jacobian, all(value.linear for value in found))

@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -38,27 +38,40 @@ def map_ordered(
 ) -> Iterator[R]:
     """`map` on threads. Results come in order, and only a few items are taken ahead of them.
 
-    The pool lives for one call, since a global one hangs after `fork`. Inside `work`, a further
-    call runs on the same thread. `stop` is set when the caller leaves, as on Ctrl-C, so that long
-    work can end early.
+    Inside `work`, a further call runs on the same thread. `stop` is set when the caller leaves, as
+    on Ctrl-C, so that long work can end early.
     """
     count = 1 if isinstance(items, list | tuple | range) and len(items) < 2 else thread_count()
     if count == 1:
         yield from map(work, items)
         return
     pending: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(count, "betahat", setattr, (_local, "inside", True))
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(_pool(count).submit(work, item))
             if len(pending) > 2 * count:
-                yield pending.popleft().result()
+                yield _next_result(pending)
         while pending:
-            yield pending.popleft().result()
+            yield _next_result(pending)
     finally:
         if stop is not None:
             stop.set()
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in pending if not future.cancel()])
+
+
+def _next_result(pending: deque[Future[R]]) -> R:
+    result = pending[0].result()  # it stays in `pending` if Ctrl-C comes first
+    pending.popleft()
+    return result
+
+
+@functools.cache
+def _pool(count: int) -> ThreadPoolExecutor:
+    """Starting threads takes most of a millisecond, and a fit makes many short calls in a row.
+
+    A forked child has none of the threads, so it forgets the pools.
+    """
+    return ThreadPoolExecutor(count, "betahat", setattr, (_local, "inside", True))
 
 
 class _BlasLimit:
@@ -79,6 +92,7 @@ class _BlasLimit:
 _limit = _BlasLimit()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_limit.forked)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 @functools.cache
