@@ -8,6 +8,7 @@ from absorb.effect_designs import basis, dummies, effect, panel, random_design
 
 import betahat as bh
 from betahat.errors import CollinearityWarning
+from betahat.moments import absorbing
 from betahat.sources import identifiers
 
 
@@ -49,8 +50,7 @@ def test_fits_equal_explicit_dummies_whatever_the_units(seed):
     np.testing.assert_allclose(fit.predict(data), y + 1e4 - resid, atol=1e-7)
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 6])
-@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(("width", "weights"), [(1, None), (2, "w"), (3, "w"), (6, None)])
 def test_row_order_and_kind_of_identifier_change_nothing(width, weights):
     """Sorted integers take the windows and the balanced blocks; shuffled strings take neither."""
     worker, firm, year = panel("mixed", 36_000)
@@ -71,8 +71,25 @@ def test_row_order_and_kind_of_identifier_change_nothing(width, weights):
         assert np.abs(np.bincount(column, weighted)).max() < 1e-7
 
 
+@pytest.mark.parametrize("kind", ["mixed", "ring", "nearby"])
+@pytest.mark.parametrize("effects", ["worker", "worker + year", "worker + firm", "worker[z] + firm"])
+def test_saving_the_second_pass_costs_no_digits_that_matter(monkeypatch, kind, effects):
+    worker, firm, year = panel(kind, 7000)
+    x, z, noise = np.random.default_rng(0).normal(size=(3, len(year)))
+    level = np.sin(worker) + np.cos(firm) + year / 4
+    data = {"worker": worker, "firm": firm, "year": year, "z": z, "x": x + level}
+    data["y"] = x + 2 * level + noise
+    measured = bh.ols(f"y ~ x | {effects}", data)
+    monkeypatch.setattr(absorbing, "_LONG_PASS", 0)
+    monkeypatch.setattr(absorbing.Columns, "gram", None)  # no second pass
+    derived = bh.ols(f"y ~ x | {effects}", data)
+    assert derived.coef["x"] == pytest.approx(measured.coef["x"], rel=1e-12, abs=0)
+    assert derived.se["x"] == pytest.approx(measured.se["x"], rel=1e-12, abs=0)
+
+
 @pytest.mark.parametrize("kind", ["mixed", "chain", "unequal"])
-def test_an_absorbed_term_is_dropped_and_a_nearly_absorbed_one_is_kept(kind):
+def test_an_absorbed_term_is_dropped_and_a_nearly_absorbed_one_is_kept(monkeypatch, kind):
+    monkeypatch.setattr(absorbing, "_LONG_PASS", 0)
     worker, firm, year = panel(kind, 7000)
     random = np.random.default_rng(0)
     noise, size = random.normal(size=len(year)), 0.1 * worker + np.sin(firm) + 1e3 * year

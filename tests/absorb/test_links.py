@@ -26,12 +26,19 @@ def test_singletons_equal_removal_one_row_at_a_time(seed):
     random = np.random.default_rng(seed)
     sizes = random.integers(3, 40, random.integers(1, 6))
     columns = codes(*(random.integers(0, size, 90) for size in sizes))
+    columns[0] = np.sort(columns[0]) if seed % 3 else columns[0]
     freq = random.choice([1.0, 1.0, 3.0], 90) if seed % 2 else None
     rows, weights = list(range(90)), np.ones(90) if freq is None else freq
     while lone := [i for i in rows if any(weights[rows] @ (c[rows] == c[i]) == 1 for c in columns)]:
         rows.remove(lone[0])
     keep = find_singletons(columns, sizes, freq)
     assert keep is None if len(rows) == 90 else np.flatnonzero(keep).tolist() == rows
+
+
+@pytest.mark.parametrize("row", [0, 2, 4095, 4096, 4097, 9000])
+def test_one_singleton_is_found_anywhere_in_sorted_codes(row):
+    (column,) = codes(np.sign(np.arange(9001) - row) + 1)
+    assert np.flatnonzero(~find_singletons([column], [3])).tolist() == [row]
 
 
 def test_a_long_chain_of_singletons_unravels():

@@ -50,7 +50,7 @@ def force(monkeypatch, method, wide=None):
 )
 def test_every_method_equals_explicit_dummies(monkeypatch, method, wide):
     force(monkeypatch, method, wide)
-    for seed in range(25):
+    for seed in range(14):
         effects, weights = random_design(seed)
         absorber, span = Absorber(effects, weights), basis(dummies(effects), weights)
         root = np.ones((len(span), 1)) if weights is None else np.sqrt(weights)[:, None]

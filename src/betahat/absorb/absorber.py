@@ -17,9 +17,12 @@ from betahat.absorb.links import components, is_nested
 from betahat.absorb.tabulated import NULL_PIVOT, Tabulated
 from betahat.errors import ConvergenceError, listing
 from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.threads import single_blas
 
 if TYPE_CHECKING:
     from betahat.absorb.reduced import Reduced
+
+_PIECE = 1 << 15  # levels
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +33,7 @@ class Solution:
     error: Floats  # (m,) bounds the weighted norm of the error in each netted column
     floor: Floats  # (m,) the part of `error` that no refinement removes: the tables' last digits
     lost_links: bool  # whether some levels may be joined only by weights that vanish in rounding
+    residual: Floats  # what the tables leave of the sums of the parts that were not eliminated
 
 
 class Absorber:
@@ -113,17 +117,22 @@ class Absorber:
         to them. To refine a solution, pass it as `start`, with the sums and norms of the columns
         net of it.
         """
+        with single_blas():  # BLAS threads would spin between the products and slow our own
+            return self._solve(sums, norms, start)
+
+    def _solve(self, sums: Sequence[Floats], norms: Floats, start: Solution | None) -> Solution:
         sums = [np.ascontiguousarray(table, dtype=np.float64) for table in sums]
         first = [sums[p] for p in self._first]
         found: dict[int, Floats] = {}
         rounding = 4 * EPS * np.sqrt(self.nobs) * norms  # from adding up the sums
         unsolved, explained, lost = np.zeros_like(norms), np.zeros_like(norms), False
+        residual = np.empty((0, len(norms)))
         if self._rest:
             right = np.concatenate([sums[p] for p in self._rest]) - self._reduced.reduce(first)
             solved = self._reduced.solve(right, norms)
             if not np.isfinite(solved.error).all():
                 raise self.unconverged()
-            unsolved, lost = solved.error, self._loses_links(solved)
+            unsolved, residual, lost = solved.error, solved.residual, self._loses_links(solved)
             explained = np.sqrt(np.abs(np.einsum("ij,ij->j", solved.x, right)))
             rounding += self._rounding(solved, explained, norms)
             ends = np.cumsum([self.basis[p].size for p in self._rest])
@@ -144,9 +153,26 @@ class Absorber:
             floor += start.floor
             for table, before in zip(tables, start.tables):
                 table += before
-        return Solution(
-            tuple(map(np.ascontiguousarray, tables)), unsolved + rounding + floor, floor, lost
-        )
+        error = unsolved + rounding + floor
+        return Solution(tuple(map(np.ascontiguousarray, tables)), error, floor, lost, residual)
+
+    def explained(self, sums: Sequence[Floats], solution: Solution) -> Floats:
+        """Z'W D (D'WD)^+ D'W Z, (m, m), from the sums and a first solution for them.
+
+        With the residual's term, the solver's error enters only squared.
+        """
+        pieces = [
+            (own[start : start + _PIECE], table[start : start + _PIECE])
+            for own, table in zip(sums, solution.tables)
+            for start in range(0, len(table), _PIECE)
+        ]
+        if self._rest:
+            solved = np.concatenate([solution.tables[p] for p in self._rest])
+            pieces.append((solved, solution.residual))
+        with single_blas():
+            products = for_each(lambda two: two[0].T @ two[1], pieces, sums[self._first[0]].size)
+        total = np.sum(products, axis=0)
+        return (total + total.T) / 2
 
     def sums(self, columns: Floats) -> list[Floats]:
         """D_p' W Z for each part, for columns Z (n, m) that are in memory."""

@@ -23,7 +23,7 @@ def dense_blocks(rows: Grouped) -> tuple[Floats, Floats]:
     narrow = rows.size - rows.wide_size
     if not narrow:
         return np.empty((rows.size, 0)), np.empty((0, 0))
-    if _is_balanced(rows):
+    if rows.balanced:
         return _balanced_blocks(rows)
     groups, width = rows.groups, -(-narrow // 4) * 4
     step = max(_TABLE_CELLS // (width * len(groups.inverse)), min(width, 1024))
@@ -54,25 +54,9 @@ def dense_blocks(rows: Grouped) -> tuple[Floats, Floats]:
     return out[: rows.wide_size].copy(), out[rows.wide_size :] + np.diag(rows.squares[-narrow:])
 
 
-def _is_balanced(rows: Grouped) -> bool:
-    """Whether every group has the same narrow levels in the same order, with no weights."""
-    codes, length, count = rows.narrow.codes, rows.longest, len(rows.starts) - 1
-    if not rows.dummies or len(rows.groups.weights) or length * count != rows.nobs:
-        return False
-
-    def repeats(span: tuple[int, int]) -> bool:
-        lo, hi = max(span[0], 1) * length, max(span[1], 1) * length
-        return np.array_equal(codes[:, lo:hi], codes[:, lo - length : hi - length])
-
-    small = length * (rows.size - rows.wide_size) <= 16 * _TABLE_CELLS
-    return small and repeats((0, min(8, count))) and all(rows.each(repeats))
-
-
 def _balanced_blocks(rows: Grouped) -> tuple[Floats, Floats]:
     """B and E when every group has the same means, so that only counts are needed."""
-    lefts, length = rows.narrow.offsets - rows.wide_size, rows.longest
-    dummies = np.zeros((length, lefts[-1]))
-    dummies[np.arange(length), rows.narrow.codes[:, :length] + lefts[:-1, None]] = 1.0
+    lefts, dummies = rows.narrow.offsets - rows.wide_size, rows.pattern()
     mean = dummies.mean(axis=0)
     corner = (dummies - mean).T @ (dummies - mean) * (len(rows.starts) - 1)
     if not rows.wide_size:

@@ -44,6 +44,7 @@ class Attempt:
     """The best iterate of each column, and its error: infinite where it is not good enough."""
 
     x: Floats
+    residual: Floats
     error: Floats
     steps: int
 
@@ -59,7 +60,8 @@ def iterate(
 ) -> Attempt:
     """Solve from zero, giving up once the rate so far would overrun the steps allowed."""
     x, residual, direction = np.zeros_like(right), right.copy(), aligned(*right.shape)
-    best, best_size, error = np.zeros_like(right), np.full(4, np.inf), np.full(4, np.inf)
+    best, left = np.zeros_like(right), np.zeros_like(right)
+    best_size, error = np.full(4, np.inf), np.full(4, np.inf)
     waited, done, energy = np.zeros(4), np.zeros(4, dtype=bool), np.zeros(4)
     steps: list[Floats] = []
     turns: list[Floats] = []
@@ -81,6 +83,7 @@ def iterate(
             ready &= found <= effort.tolerance
             error[ready] = found[ready]
             graph_kernels.update(best, 1.0 - ready, x, 1.0 * ready)
+            graph_kernels.update(left, 1.0 - ready, residual, 1.0 * ready)
         done |= (error <= TOLERANCE) & (system.proven | (best_size <= _ROUNDING))
         # Effects that are collinear in a way that we did not foresee leave rounding in the
         # residual that no step removes; going on would blow it up.
@@ -98,19 +101,20 @@ def iterate(
         steps.append(energy * reciprocal(_dots(direction, moved)))
         graph_kernels.update(x, _ONES, direction, steps[-1])
         graph_kernels.update(residual, _ONES, moved, -steps[-1])
-    return Attempt(best, np.where(done | (effort.tolerance > TOLERANCE), error, np.inf), count)
+    return Attempt(
+        best, left, np.where(done | (effort.tolerance > TOLERANCE), error, np.inf), count
+    )
 
 
 def _least_eigenvalue(steps: list[Floats], turns: list[Floats], wanted: Floats) -> Floats:
     """The least Ritz value of each wanted column, from the Lanczos matrix that the steps imply."""
-    from scipy.linalg import eigvalsh_tridiagonal
+    from scipy.linalg.lapack import dstebz
 
-    result = np.ones(4)
+    result, inverse, turn = np.ones(4), reciprocal(np.array(steps)), np.array(turns)[1:]
+    diagonal, beside = inverse.copy(), np.sqrt(turn) * inverse[:-1]
+    diagonal[1:] += turn * inverse[:-1]
+    if len(steps) == 1:
+        return np.maximum(diagonal[0], 1e-300)
     for lane in np.flatnonzero(wanted):
-        inverse = reciprocal(np.array(steps)[:, lane])
-        turn = np.array(turns)[1:, lane]
-        diagonal = inverse + np.append(0.0, turn * inverse[:-1])
-        result[lane] = eigvalsh_tridiagonal(
-            diagonal, np.sqrt(turn) * inverse[:-1], select="i", select_range=(0, 0)
-        )[0]
+        result[lane] = dstebz(diagonal[:, lane], beside[:, lane], 2, 0, 0, 1, 1, 0, "E")[1][0]
     return np.maximum(result, 1e-300)

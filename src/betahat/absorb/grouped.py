@@ -24,7 +24,7 @@ from betahat.numerics.threads import map_ordered
 
 T = TypeVar("T")
 
-_ROWS_PER_CHUNK = 1 << 17  # the least that is worth a thread
+_ROWS_PER_CHUNK = 1 << 18  # the least that is worth a thread
 _MOST_CHUNKS = 16
 _MEANS = 1 << 17  # groups whose means are held at a time
 _NO_TABLES, _NO_ROWS = np.empty((0, 0, 0)), np.empty(0)
@@ -93,17 +93,30 @@ class Grouped:
         ]
         work = map if self._in_order else map_ordered
         *stacks, basis, weighting = work(lambda task: self._stack(*task), tasks)
-        inverse = _stacked([reciprocal(part.squares) for part in first])
+        inverse = _stacked(
+            [1 / first[0].squares, *(reciprocal(part.squares) for part in first[1:])]
+        )
         self.groups = Groups(starts, NONE if weights is None else weighting[0], basis, inverse)
         self.wide = Side(stacks[0], stacks[2], _slots(halves[0]), offsets[: wide + 1])
         self.narrow = Side(stacks[1], stacks[3], _slots(halves[1]), offsets[wide:])
         # The codes and first unknown of each part, if there is no slope anywhere.
         every = zip([*self.wide.codes, *self.narrow.codes], offsets)
         self.dummies = [] if len(basis) or any(sloped) else list(every)
+        self.balanced = self._is_balanced()
+
+    def pattern(self) -> Floats:
+        """The narrow dummies of the first group's rows, which in a balanced panel are everyone's."""
+        dummies = np.zeros((self.longest, self.size - self.wide_size))
+        lefts = self.narrow.offsets[:-1, None] - self.wide_size
+        dummies[np.arange(self.longest), self.narrow.codes[:, : self.longest] + lefts] = 1.0
+        return dummies
 
     def reduce(self, sums: Sequence[Floats]) -> Floats:
         """What the fit of `first` alone explains of the sums of `rest`."""
         m, stacked = sums[0].shape[1], frozen(_stacked(sums))
+        if self.balanced and not self.wide_size:
+            totals = self.total(lambda span: np.ones(span[1] - span[0]) @ sums[0][slice(*span)], 0)
+            return np.outer(self.pattern().mean(axis=0), totals)
 
         def sweep(span: tuple[int, int]) -> Floats:
             out = aligned(-(-m // 4), self.size, 4)
@@ -127,6 +140,12 @@ class Grouped:
         """The coefficients of `first`, given those of `rest`."""
         stacked = frozen(_stacked(sums))
         fitted = np.empty(stacked.shape)
+        if self.balanced and not self.wide_size:
+            shift, scale = self.pattern().mean(axis=0) @ solved, 1 / self.longest
+            self.each(
+                lambda span: row_kernels.shift_sums(*span, stacked[0], scale, shift, fitted[0])
+            )
+            return list(fitted)
         if not (self.dummies and solved.shape[1] in (2, 4)):
             x = to_lanes(solved)
             self.each(lambda span: self._sweep(span, x=x, sums=stacked, fitted=fitted))
@@ -194,6 +213,19 @@ class Grouped:
         result[self._stack([np.arange(self.nobs, dtype=np.uint32)], np.uint32)[0]] = values
         return result
 
+    def _is_balanced(self) -> bool:
+        """Whether every group has the same narrow levels in the same order, with no weights."""
+        codes, length, count = self.narrow.codes, self.longest, len(self.starts) - 1
+        if not self.dummies or len(self.groups.weights) or length * count != self.nobs:
+            return False
+
+        def repeats(span: tuple[int, int]) -> bool:
+            lo, hi = max(span[0], 1) * length, max(span[1], 1) * length
+            return np.array_equal(codes[:, lo:hi], codes[:, lo - length : hi - length])
+
+        small = 0 < length * (self.size - self.wide_size) <= 1 << 20
+        return small and repeats((0, min(8, count))) and all(self.each(repeats))
+
     def _stack(self, columns: Sequence[Any], dtype: type) -> Any:
         """(len(columns), n), grouped. One column that is in order already is not copied."""
         if self._in_order and len(columns) == 1:
@@ -224,8 +256,8 @@ class Grouped:
     def spans(self, least_rows: int) -> list[tuple[int, int]]:
         """Runs of groups with equal numbers of rows. The thread count has no say in them."""
         count = min(max(self.nobs // max(least_rows, _ROWS_PER_CHUNK), 1), _MOST_CHUNKS)
-        count = 1 << count.bit_length() - 1
-        rows = np.linspace(0, self.nobs, count + 1).astype(np.uint32)
+        count = max(1 << count.bit_length() - 1, 1 + (self.nobs > _ROWS_PER_CHUNK))
+        rows = np.array([self.nobs * i // count for i in range(count + 1)], dtype=np.uint32)
         return list(itertools.pairwise(np.searchsorted(self.starts, rows).tolist()))
 
     def each(self, work: Callable[[tuple[int, int]], T]) -> list[T]:

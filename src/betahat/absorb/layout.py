@@ -30,6 +30,7 @@ class Solved:
     """A solution of the reduced system."""
 
     x: Floats  # (unknowns, m)
+    residual: Floats  # b - S x
     error: Floats  # (m,), beyond rounding
     amplification: float  # see `Layout.amplification`
     rank: int | None  # of the system, if the method found it

@@ -33,6 +33,23 @@ def count(codes, counts):
 
 
 @bare
+def has_lone_run(codes):
+    """For codes that never fall, 1 if one occurs only once, else 0. For other codes, -1."""
+    n = len(codes)
+    lone = codes[0] != codes[1] or codes[n - 1] != codes[n - 2]
+    if codes[1] < codes[0]:
+        return -1
+    for start in range(0, n, 4096):
+        piece, falls = codes[start : start + 4098], False
+        for i in range(len(piece) - 2):
+            falls |= piece[i + 2] < piece[i + 1]
+            lone |= (piece[i] != piece[i + 1]) & (piece[i + 1] != piece[i + 2])
+        if falls:
+            return -1
+    return 1 if lone else 0
+
+
+@bare
 def add_products(codes, a, b, c, totals):
     """Add a * b * c to each row's level. `a` is never empty."""
     for i in range(len(codes)):

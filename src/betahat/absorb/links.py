@@ -22,13 +22,7 @@ def find_singletons(
     Levels may be empty.
     """
     nobs, pairs = len(codes[0]), list(zip(codes, sizes))
-    # An effect with few levels shows in its early rows that it has no singleton.
-    doubtful = [
-        (column, size)
-        for column, size in pairs
-        if 128 * size > nobs or tally(column[: 32 * size], size).counts.min() < 2
-    ]
-    if not any(for_each(lambda pair: (tally(*pair).counts == 1).any(), doubtful, nobs)):
+    if not any(_has_lone_level(*pair) for pair in pairs):
         return None
     counts = for_each(lambda pair: tally(*pair).counts, pairs, nobs)
     keep = np.ones(nobs, dtype=bool)
@@ -54,6 +48,18 @@ def find_singletons(
         tuple(columns), offsets, frequencies, np.concatenate(counts), rows, waiting, keep
     )
     return None if keep.all() else keep
+
+
+def _has_lone_level(codes: Codes, size: int) -> bool:
+    if len(codes) >= KERNEL_ROWS:
+        from betahat.absorb import level_kernels
+
+        if (found := level_kernels.has_lone_run(unsigned(codes))) >= 0:
+            return bool(found)
+        # An effect with few levels shows in its early rows that it has no singleton.
+        if 128 * size < len(codes) and tally(codes[: 32 * size], size).counts.min() > 1:
+            return False
+    return bool((tally(codes, size).counts == 1).any())
 
 
 def is_nested(codes: Codes, size: int, outer: Codes) -> bool:

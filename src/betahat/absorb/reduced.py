@@ -24,7 +24,7 @@ from betahat.absorb.leverage import reduced_leverage
 from betahat.absorb.sparse import Entries, Sparse
 from betahat.absorb.tabulated import unexplained, whitener
 from betahat.numerics.arrays import Floats
-from betahat.numerics.threads import map_ordered, single_blas
+from betahat.numerics.threads import map_ordered
 
 _LAST_EFFORT = Effort(steps=10_000, grace=1000, tolerance=1e-7)
 _SHIFT = 1e-12
@@ -53,19 +53,18 @@ class Reduced:
     def solve(self, right: Floats, norms: Floats) -> Solved:
         """The coefficients of `rest`. Their error is infinite if every method fails."""
         sets, m = list(to_lanes(right * reciprocal(norms))), len(norms)
-        with single_blas():
-            method = self._method or self._after(None)
-            while method is not None:
-                if attempts := self._attempt(method, sets):
-                    x = from_lanes([attempt.x for attempt in attempts], m)
-                    error = np.concatenate([attempt.error for attempt in attempts])[:m]
-                    # Each step of an iteration adds its own rounding.
-                    growth = np.sqrt(1 + max(attempt.steps for attempt in attempts))
-                    return Solved(
-                        x * norms, error * norms, method.amplification * growth, method.rank
-                    )
-                method = self._after(method)
-        return Solved(right, np.full(m, np.inf), np.inf, None)
+        method = self._method or self._after(None)
+        while method is not None:
+            if attempts := self._attempt(method, sets):
+                x = from_lanes([attempt.x for attempt in attempts], m)
+                left = from_lanes([attempt.residual for attempt in attempts], m)
+                error = np.concatenate([attempt.error for attempt in attempts])[:m]
+                # Each step of an iteration adds its own rounding.
+                growth = np.sqrt(1 + max(attempt.steps for attempt in attempts))
+                amplification = method.amplification * growth
+                return Solved(x * norms, left * norms, error * norms, amplification, method.rank)
+            method = self._after(method)
+        return Solved(right, right, np.full(m, np.inf), np.inf, None)
 
     def leverage(self) -> Floats:
         """What `rest` adds to each row's leverage, per unit of weight."""
@@ -150,7 +149,8 @@ class Blocks:
         def solve(right: Floats) -> Attempt:
             self._balance(right)
             x = invert(right)
-            return Attempt(x, unexplained(right - self._apply(x), self.metric, np.ones(4)), 0)
+            residual = right - self._apply(x)
+            return Attempt(x, residual, unexplained(residual, self.metric, np.ones(4)), 0)
 
         direct = Method(solve, self.layout.amplification(invert), rank)
         sound = self.layout.two_way or direct.amplification < 1e5

@@ -161,6 +161,14 @@ def scale_means(sums, inverse, means):
 
 
 @bare
+def shift_sums(g0, g1, sums, scale, shift, out):
+    """out = sums * scale - shift, on rows g0..g1-1."""
+    for g in range(g0, g1):
+        for j in range(len(shift)):
+            out[np.uint64(g), j] = sums[np.uint64(g), j] * scale - shift[j]
+
+
+@bare
 def add_diagonal(starts, weights, codes, inverse, g0, g1, out):
     """Add what each group explains of a level's weight, as if it never came back to a level."""
     for g in range(g0, g1):

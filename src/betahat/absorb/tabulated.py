@@ -73,8 +73,9 @@ class Tabulated:
     def solve(self, right: Floats, norms: Floats) -> Solved:
         """The coefficients of `rest`."""
         x = self._invert(right)
-        error = unexplained(right - self.system @ x, self.metric, norms)
-        return Solved(x, error, self.amplification, self.whitener.shape[1])
+        residual = right - self.system @ x
+        error = unexplained(residual, self.metric, norms)
+        return Solved(x, residual, error, self.amplification, self.whitener.shape[1])
 
     def _invert(self, right: Floats) -> Floats:
         return self.whitener @ (self.whitener.T @ right)

@@ -20,6 +20,8 @@ _TOLERANCE = 1e-9  # of a netted column's error, relative to its size
 _MOST_SOLVES = 6
 # What is accepted where rounding allows no better. A coefficient's error is the square of this.
 _LOOSEST = 1e-6
+_LONG_PASS = 2**17  # rows from which it is worth trying to save a pass
+_MOST_CANCELLED = 2.0**10
 
 _Firsts = list[tuple[int, int, Floats]]  # part, level, and sums
 
@@ -61,7 +63,7 @@ class Measured:
 def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> Measured:
     """Fit the sample's effects to its columns, until the error is small beside what is left.
 
-    Of an `absorber` that is given, only `parts`, `solve` and `unconverged` are used.
+    Of an `absorber` that is given, nothing is used that needs its rows.
     """
     absorber = absorber or Absorber(
         [
@@ -86,10 +88,15 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     gross = squares - np.einsum("ij->j", min(dummies, key=len)) ** 2 / sample.weight_total
     del dummies
     solution, before = None, np.inf
-    for _ in range(_MOST_SOLVES):
+    for count in range(_MOST_SOLVES):
         solution = absorber.solve(sums, np.sqrt(gram.diagonal()), solution)
-        del sums
         netting = replace(netting, tables=solution.tables)
+        if not count and sample.rows >= _LONG_PASS:
+            netted = _by_difference(gram, absorber.explained(sums, solution), solution)
+            if netted is not None:
+                effects = Effects(absorber, solution, gross)
+                return Measured(netting, netted, squares, fingerprint, effects)
+        del sums
         gram, _ = Columns(sample, netting).gram()
         left, error = np.sqrt(gram.diagonal()), solution.error
         short = error > np.maximum(_TOLERANCE * left, 2 * solution.floor)
@@ -103,6 +110,17 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     if (short & (error > _LOOSEST * scale)).any():
         raise absorber.unconverged()
     return Measured(netting, gram, squares, fingerprint, Effects(absorber, solution, gross))
+
+
+def _by_difference(gram: Floats, explained: Floats, solution: Solution) -> Floats | None:
+    """The netted cross-products without another pass, or None where too much would cancel."""
+    netted, norms = gram - explained, np.sqrt(gram.diagonal())
+    left = np.sqrt(np.maximum(netted.diagonal(), 0.0))
+    if not (solution.error < _TOLERANCE * left).all():
+        return None
+    # The most that any combination of the columns shrinks, by netting and by collinearity.
+    least = np.linalg.eigvalsh(netted / norms / norms[:, None])[0]
+    return netted if least * _MOST_CANCELLED > 1 else None
 
 
 def _level_sums(columns: Columns) -> tuple[tuple[Floats, ...], Floats, int]:
