@@ -79,7 +79,7 @@ def test_refusals():
     omega = ar1_covariance(data, 0.5)
     with pytest.raises(bh.DataError, match="96 rows"):
         bh.gls(MODEL, data, omega[1:, 1:])
-    with pytest.raises(bh.DataError, match="row 0 .* variance 0"):
+    with pytest.raises(bh.DataError, match=r"row 0 .* variance 0"):
         bh.gls(MODEL, data, np.arange(len(data)))
     with pytest.raises(bh.OptionError, match=r"C\(firm\)"):
         bh.gls("y ~ x | firm", data, omega)

@@ -1,5 +1,7 @@
 """What is dropped, what is refused, and what the message says."""
 
+import warnings
+
 import numpy as np
 import pytest
 from iv.reference import left, market
@@ -29,7 +31,7 @@ def data():
     ("formula", "mentions"),
     [
         ("y ~ x | d + e ~ z1", ["'d' and 'e'", "only 1"]),
-        ("y ~ x | d ~ twice_x", ["'d'", "twice_x = 1 × Intercept + 2 × x".replace("1 × ", "")]),
+        ("y ~ x | d ~ twice_x", ["'d'", "twice_x = Intercept + 2 × x"]),
         ("y ~ x | d ~ x", ["'d'", "x is a control"]),
         ("y ~ x | d ~ 1", ["'d'", "none"]),
         ("y ~ x | d ~ one", ["'d'", "one = Intercept"]),
@@ -44,6 +46,13 @@ def test_what_is_not_identified_is_named(data, formula, mentions, method):
     with pytest.raises(bh.IdentificationError) as caught:
         bh.iv(formula, data, method=method)
     assert all(words in str(caught.value) for words in mentions), caught.value
+
+
+def test_a_function_of_an_endogenous_regressor_among_the_controls(data):
+    with pytest.warns(bh.BetahatWarning, match="'d:x' is taken to be exogenous"):
+        bh.iv("y ~ x + d:x | d ~ z1", data)
+    with warnings.catch_warnings(action="error"):
+        bh.iv("y ~ x | d + d:x ~ z1 + z1:x + lag(d, 1, time=year, by=firm)", data)
 
 
 def test_a_very_weak_instrument_is_still_an_instrument(data):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from iv.reference import Dense, left, market
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import betahat as bh
 
@@ -92,6 +93,8 @@ def test_kleibergen_paap():
     fit = bh.iv("y ~ x | d + e ~ z1 + z2 + z3 + z4", data, "HC0", "w")
     assert fit.kleibergen_paap().stat == pytest.approx(dense.rank_statistic(False) / 4)
     assert fit.kleibergen_paap("lm").stat == pytest.approx(dense.rank_statistic(True))
+    wald = fit.kleibergen_paap()
+    assert f"F(3, 234) = {wald.stat * 4 / 3:.6g}, p = {wald.pvalue:.4g}" in repr(wald)
     assert fit.kleibergen_paap("lm").df == (3,)
     net, resid = left(dense.exog, dense.endog), left(dense.Z, dense.endog)
     least = np.linalg.eigvals(np.linalg.solve(resid.T @ resid, net.T @ net)).min() - 1
@@ -110,10 +113,12 @@ def test_effective_f():
     assert fit.effective_f == pytest.approx(wanted)
     classical = fit.with_vcov("iid")
     assert classical.effective_f == pytest.approx(classical.first_stage_f["d"])
-    # Montiel Olea and Pflueger (2013), table 1, for one instrument.
+    # With one instrument the critical value is a quantile of the noncentral chi-squared.
     one = bh.iv("y ~ x | d ~ z1", data, "HC1")
     found = [one.effective_f_critical(bias) for bias in (0.05, 0.1, 0.2)]
-    assert found == pytest.approx([37.42, 23.11, 15.06], abs=0.01)
+    assert found == pytest.approx(stats.ncx2.ppf(0.95, 1, [20, 10, 5]))
+    wanted = stats.ncx2.ppf(0.95, 3, 30) / 3
+    assert classical.effective_f_critical() == pytest.approx(wanted)
 
 
 def test_overid_follows_the_vcov():

@@ -17,6 +17,7 @@ from betahat.estimators.ols import least_squares
 from betahat.fits.gls import GlsFit, check_vcov
 from betahat.moments.estimate import warn_of_dropped
 from betahat.moments.problem import prepare
+from betahat.sources.streams.budget import naming
 from betahat.variance import Vcov, resolve
 
 
@@ -45,7 +46,8 @@ def gls(
     """
     option = resolve(vcov)
     asked = request(formula, weights, freq, option.needs, context).single("gls")
-    estimate, fitted = _estimate(asked, errors, data)
+    with naming("gls"):
+        estimate, fitted = _estimate(asked, errors, data)
     check_vcov(estimate, fitted, option)
     warn_of_dropped(estimate.dependencies)
     if isinstance(fitted, Scedastic):

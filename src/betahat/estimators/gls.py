@@ -6,6 +6,8 @@ is a sample like any other, so every vcov and every test applies to it unchanged
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -17,7 +19,9 @@ from betahat.estimators.ols import least_squares
 from betahat.moments.columns import Columns, Netting
 from betahat.moments.estimate import Estimate
 from betahat.moments.problem import Problem, prepare_sample
+from betahat.numerics import products
 from betahat.numerics.arrays import Floats
+from betahat.numerics.block import Block
 from betahat.sources.base import Source
 
 
@@ -29,8 +33,13 @@ class GlsEstimate(Estimate):
     netting: Netting = field(kw_only=True)  # what makes `residual` apply to the original's rows
 
     def resid(self) -> Floats:
+        columns, compute = self.residual_of()
+        return columns.collect(compute)
+
+    def residual_of(self) -> tuple[Columns, Callable[[Block], Floats]]:
         self.original.check_unchanged()
-        return Columns(self.original.sample, self.netting).combine(self.residual)
+        compute = functools.partial(products.combine, matrix=self.residual)
+        return Columns(self.original.sample, self.netting), compute
 
     def fitted(self) -> Floats:
         outcome = np.eye(1, len(self.residual), self.outcome)[0]

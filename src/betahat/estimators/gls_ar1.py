@@ -160,6 +160,9 @@ def _parts(rows: Rows, encoder: Encoder) -> Iterator[Rows]:
 def fit(first: Estimate, option: AR1) -> tuple[gls.GlsEstimate, Serial]:
     """Prais-Winsten, from the OLS fit `first`."""
     sample = first.problem.sample
+    if sample.source.streamed:  # a row's predecessor may be anywhere
+        sample = replace(sample, source=sample.source.loaded("AR1"))  # type: ignore[attr-defined]
+        first = replace(first, problem=replace(first.problem, sample=sample))
     chain = _chain(sample, option)
     _check_effects(sample, option, chain)
     counts = np.bincount(chain.kinds, minlength=2)

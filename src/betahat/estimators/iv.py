@@ -50,10 +50,11 @@ def two_stage(problem: Problem, stages: Stages) -> IvEstimate:
     """Two-stage least squares, with no pass over the data."""
     factor, p, q = problem.factor, len(stages.controls), len(stages.excluded)
     projected, upper = np.linalg.qr(stages.x[:q])
-    inverse, basis = np.linalg.inv(upper), factor.basis
+    inverse, basis = np.linalg.inv(upper), stages.basis
     lift = np.zeros((p + len(upper), p + len(upper)))
-    lift[:p, :p], lift[p:, p:] = _control_lift(problem, stages), inverse
-    lift[:p, p:] = -_on_controls(problem, stages)[:, :-1] @ inverse
+    lift[:p, :p], lift[p:, p:] = stages.lift, inverse
+    lift[:p, p:] = -stages.lift @ (stages.along[:, :-1] @ inverse)
+    lift[0, p:] -= factor.centre[stages.endogenous] @ inverse  # zero, unless row 0 is the constant
     slopes = np.linalg.solve(upper, projected.T @ stages.y[:q])
     coef, residual, errors, ss_resid = _completed(problem, stages, slopes)
     return IvEstimate(
@@ -73,20 +74,6 @@ def two_stage(problem: Problem, stages: Stages) -> IvEstimate:
     )
 
 
-def _control_lift(problem: Problem, stages: Stages) -> Floats:
-    """(p, p): from coordinates to the controls' coefficients."""
-    factor, controls = problem.factor, stages.controls
-    return factor.uncentred[controls][:, controls] / np.sqrt(factor.pivots[controls])
-
-
-def _on_controls(problem: Problem, stages: Stages) -> Floats:
-    """(p, g + 1): the coefficients of the endogenous terms and the outcome on the controls."""
-    factor, columns = problem.factor, np.append(stages.endogenous, problem.model.outcome)
-    found = _control_lift(problem, stages) @ factor.triangle[: len(stages.controls), columns]
-    found[:1] += factor.centre[columns]  # which is zero unless the first control is the constant
-    return found
-
-
 def _completed(
     problem: Problem, stages: Stages, slopes: Floats, left: Floats | None = None
 ) -> tuple[Floats, Floats, Floats, float]:
@@ -97,14 +84,15 @@ def _completed(
     factor, p, outcome = problem.factor, len(stages.controls), problem.model.outcome
     columns, weights = np.append(stages.endogenous, outcome), np.append(-slopes, 1.0)
     left = np.zeros(p) if left is None else left
-    coef = _on_controls(problem, stages) @ weights - _control_lift(problem, stages) @ left
-    residual = factor.basis[:, :p] @ (left - factor.triangle[:p, columns] @ weights)
+    explained = stages.along @ weights - left
+    coef, residual = stages.lift @ explained, -stages.basis[:, :p] @ explained
+    coef[:1] += factor.centre[columns] @ weights
     residual[columns] = weights
     errors = stages.y - stages.x @ slopes
     ss_resid = float(errors @ errors + left @ left)
     if ss_resid <= factor.noise.of(residual[:, None], np.array([outcome]))[0]:
         errors, ss_resid = np.zeros_like(errors), 0.0
-    return np.concatenate([coef, slopes]), residual, errors, ss_resid
+    return 0.0 + np.concatenate([coef, slopes]), residual, errors, ss_resid
 
 
 def _moved(first: IvEstimate, slopes: Floats, left: Floats | None = None) -> IvEstimate:

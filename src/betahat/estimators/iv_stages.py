@@ -13,7 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.design.formula import Formula
-from betahat.errors import FormulaError, IdentificationError, listing
+from betahat.design.terms import Term
+from betahat.design.values import Scope
+from betahat.errors import FormulaError, IdentificationError, listing, warn
 from betahat.moments.estimate import Dependency, Estimate, dependencies
 from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Floats, Positions
@@ -29,6 +31,9 @@ class Stages:
     endogenous: Positions
     x: Floats  # (net, g): the endogenous terms in net coordinates
     y: Floats  # (net,): the outcome
+    basis: Floats  # (m, p + net): from the controls' and the net coordinates to the columns
+    lift: Floats  # (p, p): from the controls' coordinates to their coefficients
+    along: Floats  # (p, g + 1): the endogenous terms and the outcome in those coordinates
     dependencies: tuple[Dependency, ...]
 
     @property
@@ -49,9 +54,8 @@ def check_roles(formula: Formula) -> None:
             f"{formula.text!r} has no instruments. Write 'y ~ controls | endogenous ~ instruments' "
             "or 'y ~ controls + [endogenous ~ instruments]', or use ols."
         )
-    exog, endog, instruments = (
-        {frozenset(node.text for node in term): ":".join(n.text for n in term) for term in part}
-        for part in (formula.exog, formula.endog, formula.instruments)
+    exog, endog, instruments = map(
+        _by_variables, (formula.exog, formula.endog, formula.instruments)
     )
     if both := [name for key, name in endog.items() if key in exog]:
         raise FormulaError(
@@ -64,6 +68,24 @@ def check_roles(formula: Formula) -> None:
             f"The outcome {outcome!r} cannot be its own regressor or instrument. Remove it from "
             "the first stage."
         )
+    inputs = Scope().inputs  # a lag is a column of its own here, so it may be an instrument
+    sources = {names[0] for term in formula.endog if len(names := inputs(term)) == 1}
+    for term in (*formula.exog, *formula.instruments):
+        if shared := sources.intersection(inputs(term)):
+            warn(
+                f"{_name(term)!r} is taken to be exogenous, but is computed from the endogenous "
+                f"{listing(sorted(shared))}. If it is a regressor, instrument it too, as in "
+                "'d + d:x ~ z + z:x'."
+            )
+
+
+def _name(term: Term) -> str:
+    return ":".join(node.text for node in term)
+
+
+def _by_variables(terms: tuple[Term, ...]) -> dict[frozenset[str], str]:
+    """The terms' names, under keys by which a:b is b:a."""
+    return {frozenset(node.text for node in term): _name(term) for term in terms}
 
 
 def identify(problem: Problem) -> Stages:
@@ -86,16 +108,23 @@ def identify(problem: Problem) -> Stages:
         collinear = dependencies(own, [names[j] for j in chosen], gone, absorbed)
         endogenous = np.delete(endogenous, gone - len(controls))
     if not len(endogenous):
-        written = [":".join(node.text for node in term) for term in model.formula.endog]
+        written = map(_name, model.formula.endog)
         why = "; ".join(map(str, collinear[:5])) or "the controls span it"
         raise IdentificationError(
             f"The effect of {listing(written)} is not identified: no variation is left in it "
             f"({why}). Remove the control or the absorbed effect that reproduces it."
         )
-    net = factor.triangle[len(controls) :]
-    found = (*lost[0], *collinear, *lost[1])
+    p, both = len(controls), factor.triangle[:, np.append(endogenous, model.outcome)]
     stages = Stages(
-        controls, excluded, endogenous, net[:, endogenous], net[:, model.outcome], found
+        controls,
+        excluded,
+        endogenous,
+        x=both[p:, :-1],
+        y=both[p:, -1],
+        basis=factor.basis,
+        lift=factor.uncentred[controls][:, controls] / np.sqrt(factor.pivots[controls]),
+        along=both[:p],
+        dependencies=(*lost[0], *collinear, *lost[1]),
     )
     if stages.surplus < 0:
         raise _too_few(problem, stages, lost[1])
@@ -115,12 +144,8 @@ def _too_few(problem: Problem, stages: Stages, lost: tuple[Dependency, ...]) -> 
     left = [names[j] for j in stages.excluded]
     has = f"only {len(left)} ({listing(left)})" if left else "none"
     reasons = [str(dependency) for dependency in lost[:5]]
-    controls = {frozenset(node.text for node in term) for term in formula.exog}
-    reasons += [
-        f"{':'.join(node.text for node in term)} is a control"
-        for term in formula.instruments
-        if frozenset(node.text for node in term) in controls
-    ]
+    controls, offered = _by_variables(formula.exog), _by_variables(formula.instruments)
+    reasons += [f"{name} is a control" for key, name in offered.items() if key in controls]
     return IdentificationError(
         f"The effect of {listing(terms)} is not identified. Each endogenous term needs an "
         f"instrument that varies apart from the controls, and there {'are' if left[1:] else 'is'} "
@@ -132,13 +157,13 @@ def _too_few(problem: Problem, stages: Stages, lost: tuple[Dependency, ...]) -> 
 def _unmoved(factor: Factor, stages: Stages) -> Positions:
     """The endogenous terms of a combination whose first stage is no more than rounding."""
     p, q, g = len(stages.controls), len(stages.excluded), len(stages.endogenous)
-    basis = factor.basis[:, : p + q]
+    basis = stages.basis[:, : p + q]
     whole, upper = np.linalg.qr(stages.x)
     _, correlations, axes = np.linalg.svd(whole[:q], full_matrices=False)
     # Each canonical combination has unit size. Its own noise can feign a correlation, and so can
     # that of the instruments.
     weights = np.linalg.solve(upper, axes.T)
-    columns = -basis[:, :p] @ (factor.triangle[:p, stages.endogenous] @ weights)
+    columns = -basis[:, :p] @ (stages.along[:, :-1] @ weights)
     columns[stages.endogenous] += weights
     own = factor.noise.of(columns, np.full(g, stages.endogenous[-1]))
     theirs = factor.noise.of(basis[:, p:], stages.excluded).min()
@@ -155,7 +180,7 @@ def auxiliary(
     It is there to be handed to a vcov. The last coefficients are those of `span`; the controls'
     are left at zero. If `restricted`, the residual is `target` itself, as a score test needs.
     """
-    basis, p = estimate.problem.factor.basis, len(stages.controls)
+    basis, p = stages.basis, len(stages.controls)
     along = span.T @ target
     left = target if restricted else target - span @ along
     if left @ left <= 2.0**-96 * (target @ target):  # all rounding

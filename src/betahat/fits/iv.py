@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from betahat.design.request import Needs
 from betahat.errors import BetahatError, BetahatWarning, listing
 from betahat.estimators import iv
 from betahat.fits.base import Fit
@@ -264,4 +265,11 @@ class IvFit(Fit):
         return facts + self._strength.facts()
 
     def _notes(self) -> list[str]:
-        return self._strength.notes()
+        notes = self._strength.notes()
+        dependent = self._weighting and self._weighting.needs == Needs() != self._option.needs
+        if dependent and self._estimate.stages.surplus:
+            notes.append(
+                "GMM's weight matrix treats the rows as independent. The errors do not, and are "
+                "valid; pass the vcov as `gmm_weighting` too for the efficient estimate."
+            )
+        return notes

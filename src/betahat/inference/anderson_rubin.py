@@ -248,5 +248,7 @@ def _crossings(curve: Curve, critical: float) -> Floats:
     near, size = far - _END, form.shape[-1]
     lower = np.hstack([at(near, near), at(near, far) + at(far, near)])
     companion = np.vstack([np.eye(size, 2 * size, size), -np.linalg.solve(at(far, far), lower)])
-    roots = np.arctan(np.linalg.eigvals(companion).astype(complex) * (1 - 1e-16))
+    with np.errstate(all="ignore"):  # the angle of i is infinite
+        roots = np.arctan(np.linalg.eigvals(companion).astype(complex))
+    # Rounding can turn two crossings that nearly touch into a complex pair.
     return (near + roots.real[np.abs(roots.imag) < 1e-3] + _END) % math.pi - _END

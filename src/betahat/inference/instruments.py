@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,19 @@ from betahat.numerics import distributions
 from betahat.numerics.arrays import Floats
 from betahat.variance import Covariance, Vcov
 from betahat.variance.robust import Classical, Robust
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RankTest(Test):
+    """A Wald test of rank, whose `stat` is by custom divided by the instruments, not by `df[0]`."""
+
+    instruments: int
+
+    def __repr__(self) -> str:
+        tested = Test(
+            self.name, self.null, self.stat * self.instruments / self.df[0], self.pvalue, self.df
+        )
+        return f"{tested!r}; rk Wald F = {self.stat:.6g}"
 
 
 def last_zero(found: Estimate, covariance: Covariance, count: int, name: str, null: str) -> Test:
@@ -86,7 +99,7 @@ def kleibergen_paap(estimate: IvEstimate, option: Vcov, kind: str) -> Test:
         stat = last_zero(found, meat, count, "", null).stat * count
         return chi2_test("Kleibergen-Paap rk LM test", null, stat, count)
     test = last_zero(found, option.compute(found), count, "Kleibergen-Paap rk Wald test", null)
-    return replace(test, stat=test.stat * count / q)
+    return RankTest(test.name, null, test.stat * count / q, test.pvalue, test.df, q)
 
 
 def overid(estimate: IvEstimate, option: Vcov, weighting: Vcov | None, kind: str | None) -> Test:
