@@ -68,8 +68,8 @@ def sweep(
     for tau in taus:
         resid = (rows.y - rows.x.fitted(point.coef))[::stride]
         rank = int(tau * len(resid))
-        shift = np.partition(resid, rank)[rank]
-        start = Point(point.coef + shift * level, point.lean)
+        resid.partition(rank)
+        start = Point(point.coef + resid[rank] * level, point.lean)
         nearest = n // 4 if last is None else int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
         program = Program.at(tau, rows, compiled)
         vertex = search(program, start, nearest)

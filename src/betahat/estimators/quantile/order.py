@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class Distribution:
 
     def least_loss(self, tau: float) -> float:
         """The sum of the check function about the tau-th quantile."""
-        gap = self.values - self.at(tau * self.mass.sum())
+        gap = self.values - self.at(tau * self._running[-1])
         return float(self.mass @ (gap * (tau - (gap < 0))))
 
     def resolves(self, shares: Floats, count: int) -> bool:
@@ -65,8 +65,12 @@ class Distribution:
         near = (shares * total)[:, None] + np.arange(-2, 3) * min(total / count, 1.0)
         return not self.pooled[self._place(near)].any()
 
+    @cached_property
+    def _running(self) -> Floats:
+        return self.mass.cumsum()
+
     def _place(self, mass: Any) -> Any:
-        return np.minimum(self.mass.cumsum().searchsorted(mass), len(self.mass) - 1)
+        return self._running[:-1].searchsorted(mass)
 
 
 def condense(column: Column, shares: Sequence[float]) -> Job[Distribution]:
@@ -135,6 +139,8 @@ def _within(limit: float, part: Values) -> list[Part]:
 def _in_order(parts: list[Part], pools: int = 0) -> Distribution:
     """The distribution of all `parts`, of which the last `pools` entries are means."""
     values = np.concatenate([values for values, _ in parts])
+    if all(mass is None for _, mass in parts):
+        return Distribution(np.sort(values), np.ones(len(values)), np.zeros(len(values), bool))
     mass = np.concatenate([np.ones(len(v)) if mass is None else mass for v, mass in parts])
     order = np.argsort(values)
     return Distribution(values[order], mass[order], order >= len(values) - pools)

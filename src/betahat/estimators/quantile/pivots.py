@@ -51,13 +51,13 @@ def weigh(
         kernels.weigh(rows.arrays, point, basis, held, resid, force)
         return resid, force
     coef, lean, blur, nudge = point
-    resid = rows.y - rows.x.fitted(coef)
-    np.copyto(resid, held, where=np.abs(resid) <= blur * rows.reach)
-    resid += nudge * (rows.jitter - rows.x.fitted(lean))
-    resid[resid == 0] = TINY
+    x = rows.x.dense
+    resid = rows.y - coef.dot(x)
+    np.copyto(resid, held, where=abs(resid) <= blur * rows.reach)
+    resid += nudge * (rows.jitter - lean.dot(x))
     signed, basic = np.copysign(rows.cost, resid), basis[basis >= 0]
     resid[basic], signed[basic] = np.inf, 0.0
-    return resid, rows.x.total(signed) / 2
+    return resid, x.dot(signed) / 2
 
 
 def descend(rows: Rows, tableau: Tableau, noise: float, compiled: bool) -> bool:

@@ -89,11 +89,12 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
         point, edges, basis = start, np.eye(k), np.full(k, EMPTY)
     nudge, slack = NUDGE * _scale(rows, point), 4.0
     zeros = np.zeros(len(rows))
+    hold = _hold(rows, basis) if isinstance(start, Vertex) else np.zeros(k)
 
     for _ in range(MOST_ROUNDS):
         at = (point.coef, point.lean, point.blur, nudge)
         ended, force = weigh(rows, at, basis, zeros, compiled)
-        tableau = Tableau(ended, basis, edges, force + program.pull, _hold(rows, basis))
+        tableau = Tableau(ended, basis, edges, force + program.pull, hold)
         stuck = False
         if compiled and 2 * nearest <= len(rows):
             ended, stuck = _descend_nearest(program, tableau, nearest)
@@ -108,13 +109,12 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
         # A tied row stays on the side where the descent left it.
         at = (point.coef, point.lean, slack * point.blur, 1e-200)
         resid, force = weigh(rows, at, basis, ended, compiled)
-        excess = np.abs(edges @ (force + program.pull)) - _hold(rows, basis)
-        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 1e-11 * rows.cost.take(
-            basis, mode="clip"
-        )
-        if not stuck and EMPTY not in basis:
-            if (excess <= 2 * margin).all():
-                return Vertex(point, basis, edges, resid, bool((excess > -4 * margin).any()))
+        hold = _hold(rows, basis)
+        excess = abs(edges.dot(force + program.pull)) - hold
+        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 2e-11 * hold
+        if not stuck and EMPTY not in basis.tolist():
+            if (worst := (excess / margin).max()) <= 2:
+                return Vertex(point, basis, edges, resid, flat=bool(worst > -4))
             if np.linalg.norm(point.coef - before.coef) <= 1e3 * nudge:
                 # The nudge itself has put some rows on the wrong side.
                 if nudge <= point.blur:
@@ -146,6 +146,8 @@ def lowest(program: Program, vertex: Vertex, direction: float = 1.0) -> Vertex |
 
 def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
     """The `lowest` minimiser, and whether it is the only one: whether the far end is the same."""
+    if not vertex.flat:
+        return vertex, True
     low, high = lowest(program, vertex), lowest(program, vertex, -1.0)
     unique = low is not None and high is not None and low.point.meets(high.point)
     return low or vertex, unique and bool(vertex.basis.min() >= 0)
@@ -154,9 +156,9 @@ def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
 def _scale(rows: Rows, point: Point) -> float:
     """A typical size of the coefficients, in the units of y, that outliers do not sway."""
     few = np.arange(0, len(rows), 1 + len(rows) // 32)
-    offsets = np.abs(rows.y[few] - rows.x.pick(few) @ point.coef) / rows.reach[few]
-    sizes = np.sort(offsets[rows.reach[few] > 2 * LEAST_REACH])
-    scale = sizes[len(sizes) // 3 :][:1].sum() + 1e-3 * np.sqrt(point.coef @ point.coef)
+    resid, reach = rows.y.take(few) - rows.x.pick(few).dot(point.coef), rows.reach.take(few)
+    sizes = np.sort(abs(resid / reach)[reach > 2 * LEAST_REACH]).tolist() or [0.0]
+    scale = sizes[len(sizes) // 3] + 1e-3 * point.coef.dot(point.coef) ** 0.5
     if scale == 0 and rows.y.any():  # most of y is zero
         scale = np.median(np.abs(rows.y[rows.y != 0])) / rows.reach.max()
     return float(scale or 1.0)
@@ -194,9 +196,9 @@ def _corner(rows: Rows, basis: Positions, before: Point) -> tuple[Point, Floats]
         matrix[free] = np.eye(len(basis))[free]
         y[free], jitter[free] = before.coef[free], before.lean[free]
     inverse = np.linalg.inv(matrix)
-    coef = inverse @ y
-    coef += inverse @ (y - matrix @ coef)
+    coef = inverse.dot(y)
+    coef += inverse.dot(y - matrix.dot(coef))
     edges = np.ascontiguousarray(inverse.T)
-    sizes = np.abs(matrix) @ np.abs(coef)
-    blur = 4 * EPSILON * np.sqrt(np.vecdot(edges, edges) @ sizes**2 + coef @ coef)
-    return Point(coef, inverse @ jitter, float(blur)), edges
+    sizes = abs(matrix).dot(abs(coef))
+    blur = 4 * EPSILON * (np.vecdot(edges, edges).dot(sizes * sizes) + coef.dot(coef)) ** 0.5
+    return Point(coef, inverse.dot(jitter), float(blur)), edges
