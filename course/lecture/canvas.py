@@ -56,4 +56,4 @@ def straight(ax: Axes, coef: Any, ends: Any, **look: Any) -> None:
 
 def lab_picture(result: bh.lab.Result) -> None:
     """An experiment's own picture, made low enough to share a slide with its table."""
-    result.plot().set_size_inches(WIDTH, 2.4)
+    result.plot().set_size_inches(WIDTH, 2.3)

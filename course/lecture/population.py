@@ -51,10 +51,9 @@ def means_by_education(data: pd.DataFrame) -> None:
     (ax,) = panels()
     dots(ax, data["educ"], np.log(data["wage"]), jitter=0.18)
     means = bh.ols("log(wage) ~ 0 + C(educ)", data).coef
-    ax.plot(np.unique(data["educ"]), means, "D", color=VERMILION, label="Mean of the group")
+    ax.plot(np.unique(data["educ"]), means, "D", color=VERMILION)
     ax.set_xticks(range(0, 19, 2))
-    style.label(ax, x="years of education", y="log wage")
-    style.legend(ax, loc="upper left")
+    style.label(ax, "Workers, and the mean of each group", "years of education", "log wage")
 
 
 def sum_of_squares(data: pd.DataFrame) -> None:

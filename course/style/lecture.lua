@@ -45,8 +45,22 @@ local function bind_math(inlines)
   return inlines
 end
 
+-- Pandoc turns these into Typst with stray gaps or at the wrong size, so respell them first.
+local function respell(math)
+  math.text = math.text
+    :gsub("\\big[lr]", "")
+    :gsub("\\boxed(%b{})", "%1") -- the result already has a box
+    :gsub("\\operatorname{E}", "\\mathrm{E}")
+    :gsub("\\operatorname(%b{})", "\\,\\mathrm%1")
+    :gsub("\\|(.-)\\|", "\\lVert %1\\rVert ")
+    :gsub("|(.-)|", "\\left| %1\\right| ")
+    :gsub("\\;\\Longrightarrow\\;", "\\quad\\Longrightarrow\\quad")
+    :gsub("\\square", "\\Box")
+  return math
+end
+
 if quarto.doc.is_format("typst") then
-  return { { Table = natural_widths, Div = box_results } }
+  return { { Table = natural_widths, Math = respell, Div = box_results } }
 end
 local slides = quarto.doc.is_format("revealjs")
 return { { Table = natural_widths, Inlines = bind_math, Pandoc = slides and reveal_in_order or nil } }

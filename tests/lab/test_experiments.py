@@ -122,7 +122,8 @@ def test_classical_variance():
 
 def test_sigma_unbiased():
     means = table("sigma_unbiased")["mean"]
-    assert means["Spherical", "Divide by n − k"] == pytest.approx(1, abs=0.2)
+    margin = 4 * table("sigma_unbiased")["mc_se"].max()
+    assert means["Spherical", "Divide by n − k"] == pytest.approx(1, abs=margin)
     assert means["Spherical", "Divide by n"] / means[
         "Spherical", "Divide by n − k"
     ] == pytest.approx(0.8)
