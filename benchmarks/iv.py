@@ -11,10 +11,16 @@ import betahat as bh
 AREA = "iv"
 
 
-def make(rows, controls, endogenous, instruments, levels=(100_000, 500), seed=0):
-    """The frame, and the names of the controls, the endogenous regressors and the instruments."""
+def make(rows, controls, endogenous, instruments, levels=(2000, 50), seed=0):
+    """The frame, and the names of the controls, the endogenous regressors and the instruments.
+
+    The two effects have `levels` levels, drawn at random; with None they make a balanced panel.
+    """
     random = np.random.default_rng(seed)
-    data = {name: random.integers(0, size, rows) for name, size in zip(("firm", "market"), levels)}
+    ids = [random.integers(0, size, rows) for size in levels or ()] or np.divmod(
+        np.arange(rows), 10
+    )
+    data = dict(zip(("firm", "market"), ids))
     shock = random.standard_normal(rows) + 0.5 * np.sin(data["firm"]) + np.cos(data["market"])
     names = [
         [f"{letter}{j}" for j in range(count)]
@@ -83,18 +89,23 @@ def row(work, frame, names, effects, vcov, target, against=None):
 
 
 def tall():
-    shapes = [(2, 5, 1, 2, (100_000, 500)), (4, 8, 2, 4, (250_000, 5_000))]
-    for millions, *shape in shapes:
+    for millions, *shape in [(2, 5, 1, 2), (4, 8, 2, 4)]:
+        rows = millions * 1_000_000
         size = "2SLS, {}M rows, {} controls, {} endogenous, {} instruments".format(millions, *shape)
-        kinds = {
-            f"{size}, iid": (False, "iid"),
-            f"{size}, clustered": (False, "cluster"),
-            f"{size}, two effects, clustered": (True, "cluster"),
+        designs = {
+            "iid": ((2000, 50), False, "iid"),
+            "clustered": ((2000, 50), False, "cluster"),
+            "effects of 2,000 and 50 levels, clustered": ((2000, 50), True, "cluster"),
+            "a panel of 10 periods, both effects, clustered": (None, True, "cluster"),
+            "effects of 100,000 and 500 levels, shuffled, clustered": (
+                (100_000, 500),
+                True,
+                "cluster",
+            ),
         }
-        if wanted(kinds):
-            frame, names = make(millions * 1_000_000, *shape, seed=millions)
-            for work, (effects, vcov) in kinds.items():
-                row(work, frame, names, effects, vcov, 4, "fereg")
+        for design, (levels, effects, vcov) in designs.items():
+            if wanted(work := f"{size}, {design}"):
+                row(work, *make(rows, *shape, levels, millions), effects, vcov, 4, "fereg")
 
 
 def small():

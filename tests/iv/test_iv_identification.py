@@ -55,8 +55,14 @@ def test_a_function_of_an_endogenous_regressor_among_the_controls(data):
         bh.iv("y ~ x | d + d:x ~ z1 + z1:x + lag(d, 1, time=year, by=firm)", data)
 
 
+def test_float32_does_not_hide_a_first_stage(data):
+    single = data.assign(d=(data["d"] + 2e6).astype("float32"))
+    wanted = bh.iv("y ~ x | d ~ z2", single.astype({"d": float}))
+    assert_allclose(bh.iv("y ~ x | d ~ z2", single).coef, wanted.coef)
+
+
 def test_a_very_weak_instrument_is_still_an_instrument(data):
-    fit = bh.iv("y ~ x | d ~ I(unrelated + 1e-8 * d)", data)
+    fit = bh.iv("y ~ x | d ~ faint", data.eval("faint = unrelated + 1e-8 * d"))
     assert fit.first_stage_f["d"] < 1e-10
     assert not fit.ar_set().bounded
 
@@ -113,6 +119,9 @@ def test_no_more_rows_than_parameters(data, method):
     assert fit.se.isna().all()
     assert np.isnan(fit.first_stage_f["d"])
     assert "no more rows than parameters" in repr(fit)
+    saturated = bh.iv("y ~ x | d ~ z1 + z2 + z3", data.head(5), method="liml")
+    assert_allclose(saturated.coef, bh.ols("y ~ x + d", data.head(5)).coef)
+    assert "as many instruments as rows" in repr(saturated)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def analytic_weights(sample: Sample) -> Floats | None:
 
 def reweighted(sample: Sample, name: str, weights: Floats) -> Sample:
     """The same rows, with `weights` for their analytic weights."""
-    if not (weights.min() > 1e-280 and weights.max() < 1e280):
+    if not (weights.min() > 1e-140 and weights.max() < 1e140):  # robust errors square them
         raise DataError(
             f"The weights that GLS needs ({name}) are too large or too small for float64. Change "
             "the outcome's units, or look for an outlier among the terms of the variance."

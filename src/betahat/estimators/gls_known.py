@@ -156,7 +156,8 @@ def _band(matrix: Any) -> tuple[Positions | None, int]:
 def _bands(matrix: Any, order: Positions, width: int) -> Floats:
     """(2, width + 1, n): the lower diagonals and the upper ones, as LAPACK stores a band."""
     n = len(order)
-    bands = np.zeros((2, n, width + 1)).transpose(0, 2, 1)
+    store = np.zeros((2, n, width + 1))
+    bands = store.transpose(0, 2, 1)
     if isinstance(matrix, np.ndarray):
         for d in range(width + 1):
             bands[:, d, : n - d] = matrix.diagonal(-d), matrix.diagonal(d)
@@ -164,8 +165,8 @@ def _bands(matrix: Any, order: Positions, width: int) -> Floats:
     cells, rank = matrix.tocoo(), np.argsort(order)
     filled = cells.data != 0
     rows, columns = rank[cells.row[filled]], rank[cells.col[filled]]
-    places = (rows < columns).astype(int), np.abs(rows - columns), np.minimum(rows, columns)
-    np.add.at(bands, places, cells.data[filled])
+    places = np.where(rows < columns, n + rows, columns) * (width + 1) + np.abs(rows - columns)
+    np.add.at(store.reshape(-1), places, cells.data[filled].astype(float))
     bands[1, 0] = bands[0, 0]
     return bands
 

@@ -8,7 +8,7 @@ one for each excluded instrument, then what the instruments leave.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -165,8 +165,10 @@ def _unmoved(factor: Factor, stages: Stages) -> Positions:
     weights = np.linalg.solve(upper, axes.T)
     columns = -basis[:, :p] @ (stages.along[:, :-1] @ weights)
     columns[stages.endogenous] += weights
-    own = factor.noise.of(columns, np.full(g, stages.endogenous[-1]))
-    theirs = factor.noise.of(basis[:, p:], stages.excluded).min()
+    # Rounding to float32 is left out: it is coarse, and averages away in a correlation.
+    noise = replace(factor.noise, cap=np.minimum(factor.noise.cap, 2.0**-48))
+    own = noise.of(columns, np.full(g, stages.endogenous[-1]))
+    theirs = noise.of(basis[:, p:], stages.excluded).min()
     shares = np.abs(weights[:, correlations**2 <= own + theirs])
     shares *= np.linalg.norm(stages.x, axis=0)[:, None]
     return stages.endogenous[(shares > 1e-7 * shares.max(axis=0, initial=0.0)).any(axis=1)]

@@ -66,6 +66,11 @@ class GlsFit(Fit):
     )
 
     @property
+    def _live(self) -> GlsEstimate:
+        self._estimate.problem.check_unchanged()
+        return self._estimate
+
+    @property
     def estimator(self) -> str:
         if isinstance(self._errors, Serial):
             return "Prais-Winsten GLS"
@@ -210,7 +215,7 @@ class GlsFit(Fit):
             return f"log variance linear in {errors.option.terms}"
         text = f"AR(1) in {errors.option.time}"
         if errors.option.panel is not None:
-            text += f" within {errors.option.panel} ({errors.units:,} units)"
+            text += f" within {errors.option.panel} ({errors.units:,} series)"
         return text + f", with {errors.gaps:,} gap{'s' * (errors.gaps > 1)}" * bool(errors.gaps)
 
     def _facts(self) -> list[tuple[str, str]]:

@@ -232,6 +232,12 @@ class IvFit(Fit):
 
     @cached_property
     def _strength(self) -> Strength:
+        if self.df_resid <= self._estimate.stages.surplus:
+            why = (
+                "Do not trust these estimates: there are as many instruments as rows, so the first "
+                "stage fits every row, and they are those of least squares."
+            )
+            return Strength(self.endogenous, self.instruments, [why])
         found: dict[str, Any] = {}
         single = len(self.endogenous) == 1
         parts: dict[str, Callable[[], Any]] = {
