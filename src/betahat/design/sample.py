@@ -25,6 +25,7 @@ from betahat.numerics.block import Block, Coded
 from betahat.numerics.periods import Periods, Step, periods
 from betahat.sources.base import Lazy, Rows, S, Source, total
 from betahat.sources.columns import Column
+from betahat.sources.streams.budget import naming
 
 COMPILED_CELLS = 2**20  # past this many numbers, loading numba is repaid
 _QUANTILES = 9
@@ -222,7 +223,8 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
         for effect in effects:
             groups[effect.name], source = identify(effect.variables, scope, source)
         keys = [group.key for group in groups.values()]
-        source, left = without_singletons(source, keys, asked.weights, asked.freq)
+        with naming(f"Absorbing {' + '.join(map(str, effects))}"):
+            source, left = without_singletons(source, keys, asked.weights, asked.freq)
         if left is not None:
             reasons["singleton"], totals = complete - source.count, left
     dropped = {reason: int(count) for reason, count in reasons.items() if count}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,15 +54,14 @@ class Predictor:
         absorbed = (v for effect, _, _ in self.effects for v in (*effect.variables, *effect.slopes))
         return [*self.design.variables(self.needed), *absorbed]
 
-    def open(self, data: Any) -> Source:
-        """The source of new rows."""
+    def open(self, data: Any, kept: Sequence[str] = ()) -> Source:
+        """The source of new rows, with the columns `kept` as well."""
         nodes, scope = self.variables(), self.design.scope
         every = [inner for node in nodes for inner in node.walk()]
         names = [n for node in nodes for n in node.columns if n not in scope.context]
         labelling = [variable for effect, _, _ in self.effects for variable in effect.variables]
-        source = open_table(data, names).select(
-            [*dict.fromkeys(names)], only_labels(nodes, labelling)
-        )
+        labels = only_labels(nodes, labelling) | set(kept).difference(names)
+        source = open_table(data, [*names, *kept]).select([*dict.fromkeys([*names, *kept])], labels)
         return complete(every, scope, source)
 
     def __call__(self, rows: Rows) -> Floats:
@@ -135,7 +135,7 @@ def predictor(estimate: Estimate, covariance: Covariance | None = None) -> Predi
     needed = np.union1d(estimate.columns, [regressors[d.term] for d in checked]).astype(np.intp)
     groups = [(effect, sample.groups[effect.name]) for effect in sample.effects]
     effects = tuple((effect, group, sample.source.levels[group.key]) for effect, group in groups)
-    values = fitted_effects(estimate) if effects else None
+    values = fitted_effects(estimate).portable() if effects else None
     return Predictor(sample.design, needed, coef, root, relations, effects, values)
 
 

@@ -13,7 +13,7 @@ from betahat.design.sample import Sample
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block, Coded
-from betahat.sources.base import S, total
+from betahat.sources.base import ByRow, S, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,9 @@ class Netting:
     """What is taken out of each block. It holds no rows, but for the values of varying slopes."""
 
     centre: Floats | None  # (m,)
-    parts: tuple[tuple[str, int, Floats | None], ...] = ()  # identifier, levels, slope values
+    parts: tuple[
+        tuple[str, int, Floats | ByRow | None], ...
+    ] = ()  # identifier, levels, slope values
     tables: tuple[Floats, ...] = ()  # one (levels, m) for each part, once they are solved
 
     def dummies(self, block: Block) -> list[Coded]:
@@ -48,9 +50,20 @@ class Columns:
         """The name of each of the m columns."""
         return self.sample.design.names
 
+    @property
+    def portable(self) -> Netting:
+        """`netting`, as a function that runs over the blocks should hold it."""
+        if not self.sample.source.remote:
+            return self.netting
+        parts = tuple(
+            (name, size, ByRow(values) if isinstance(values, np.ndarray) else values)
+            for name, size, values in self.netting.parts
+        )
+        return replace(self.netting, parts=parts)
+
     def fold(self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
         """Summarise runs of blocks and add the summaries; see `Source.fold`."""
-        netting = self.netting
+        netting = self.portable
         return self.sample.fold(lambda run: summarise(map(netting, run)), least_rows)
 
     def reduce(self, summarise: Callable[[Block], S]) -> S:
@@ -59,7 +72,7 @@ class Columns:
 
     def collect(self, compute: Callable[[Block], NDArray[Any]]) -> NDArray[Any]:
         """Join an array from each block along its last axis, which has an entry a row."""
-        netting = self.netting
+        netting = self.portable
         return self.sample.collect(lambda block: compute(netting(block)))
 
     def combine(self, matrix: Floats) -> Floats:

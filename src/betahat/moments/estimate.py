@@ -11,6 +11,7 @@ import numpy as np
 from betahat.design.design import Model
 from betahat.design.request import Needs
 from betahat.errors import CollinearityWarning, listing, warn
+from betahat.moments.columns import Columns
 from betahat.moments.problem import Problem
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
@@ -109,6 +110,11 @@ class Estimate:
         k = len(self.columns)
         rotation = np.column_stack([self.directions, self.residual])
         return Scores(np.eye(k + 1)[k], np.eye(k + 1, k), rotation)
+
+    def residual_of(self) -> tuple[Columns, Callable[[Block], Floats]]:
+        """The columns in which the outcome is as it was given, and what gives a block's `resid`."""
+        residual = self.residual
+        return self.problem, lambda block: products.combine(block, residual)
 
     def resid(self) -> Floats:
         """Each row's residual, never scaled by its weight."""

@@ -161,6 +161,7 @@ def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
         return columns.reduce(lambda block: sharp_gram(block, norms))
 
     small = width <= 64 and sample.rows * width <= _POLISHED_CELLS and not sample.effects
+    small &= not sample.source.streamed  # there a pass is dear, however few the rows
     # The rounding of a QR decomposition is bounded by n units in the last place. Stay under that.
     allowed = min(10.0 * sample.rows, 1e6)
     centre = measured.netting.centre

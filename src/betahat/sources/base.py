@@ -61,6 +61,19 @@ class Batch(Lazy[Column]):
         self.origin, self.offset = origin, offset  # what holds the rows, and where they begin in it
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ByRow:
+    """An array with an entry for each row in use, of which a pass takes only a block's span.
+
+    A function that holds the array in this form sends each of a cluster's tasks just its own rows.
+    """
+
+    values: NDArray[Any]
+
+    def __getitem__(self, span: slice) -> NDArray[Any]:
+        return self.values[span]
+
+
 @dataclass(slots=True, eq=False)
 class Rows:
     """A run of raw rows. `rows[name]` is one column of them, cut out when it is first asked for."""

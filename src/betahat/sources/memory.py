@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ SMALL_CELLS = 2**20  # data up to this size is copied, so that a fit can always 
 
 def block_rows(width: int) -> int:
     """The rows in a block of `width` columns that have to be read into memory."""
-    return min(BLOCK_ROWS, max(2**22 // max(width, 1) // 256, 16) * 256)
+    return min(2 * BLOCK_ROWS, max(2**21 // max(width, 1) // 256, 32) * 256)
 
 
 def _even_step(length: int, width: int) -> int:
@@ -98,7 +99,7 @@ class MemorySource(Source):
         edges = [*range(0, max(self.length, 1), self.step), self.length]
         if self.mask is None:
             return edges
-        counts = [np.count_nonzero(self.mask[a:b]) for a, b in zip(edges, edges[1:])]
+        counts = [np.count_nonzero(self.mask[a:b]) for a, b in pairwise(edges)]
         return [0, *np.cumsum(counts).tolist()]
 
     @property
@@ -127,7 +128,7 @@ class MemorySource(Source):
     @cached_property
     def _blocks(self) -> list[int]:
         """The blocks that have a row in use; an empty one if there is none."""
-        return [b for b, (a, z) in enumerate(zip(self._starts, self._starts[1:])) if z > a] or [0]
+        return [b for b, (a, z) in enumerate(pairwise(self._starts)) if z > a] or [0]
 
     def head(self, count: int) -> Rows:
         return self._rows(self._blocks[0], self._blocks[0] + 1).part(slice(count))
@@ -141,7 +142,7 @@ class MemorySource(Source):
         blocks = self._blocks
         count = min(len(blocks), max(self.length // max(least_rows, self.step // 2, 1), 2))
         edges = [len(blocks) * run // count for run in range(count + 1)]
-        runs = [blocks[a:b] for a, b in zip(edges, edges[1:])]
+        runs = [blocks[a:b] for a, b in pairwise(edges)]
         with single_blas() if count > 1 else nullcontext():
             return total(
                 map_ordered(lambda run: summarise(self._rows(b, b + 1) for b in run), runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 
@@ -65,16 +66,25 @@ def as_type(values: pa.ChunkedArray, kind: pa.DataType, identifier: bool, what: 
         ) from None
 
 
-def rebatched(pieces: Iterable[pa.RecordBatch | pa.Table], rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of exactly `rows`, but for the last. Nothing is copied."""
-    held: list[pa.Table] = []
+def rebatched(pieces: Iterable[Any], rows: int) -> Iterator[Any]:
+    """Arrays, or tables, cut or joined to have exactly `rows`, but for the last. Nothing is copied."""
+    held: list[Any] = []
     count = 0
     for piece in pieces:
-        held.append(pa.Table.from_batches([piece]) if isinstance(piece, pa.RecordBatch) else piece)
-        count += piece.num_rows
+        if not count and len(piece) == rows:
+            yield piece
+            continue
+        held.append(piece)
+        count += len(piece)
         while count >= rows:
-            table = held[0] if len(held) == 1 else pa.concat_tables(held)
-            held, count = [table.slice(rows)] * (count > rows), count - rows
-            yield table.slice(0, rows)
+            whole = _joined(held)
+            rest = whole.slice(rows)
+            held, count = getattr(rest, "chunks", [rest]), count - rows
+            yield whole.slice(0, rows)
     if count:
-        yield pa.concat_tables(held)
+        yield _joined(held)
+
+
+def _joined(pieces: list[Any]) -> Any:
+    pieces = [piece for piece in pieces if len(piece)]
+    return pa.chunked_array(pieces) if isinstance(pieces[0], pa.Array) else pa.concat_tables(pieces)

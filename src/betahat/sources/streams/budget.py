@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from betahat.errors import DataError, OptionError
@@ -28,6 +29,17 @@ def room() -> float:
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
         free = min(free, limit - psutil.Process().memory_info().rss)
     return free / 2
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Say what it was that a stream had no room for, such as the vcov."""
+    try:
+        yield
+    except NoRoom as error:
+        if str(error).startswith("This needs"):
+            error.args = (f"{subject}{str(error).removeprefix('This')}",)
+        raise
 
 
 def check_room(needed: float, what: str, way_out: str) -> None:

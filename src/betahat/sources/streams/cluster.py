@@ -1,17 +1,10 @@
-"""Dask frames. The user's scheduler runs a task for each partition and adds the results in a tree.
-
-Tasks change nothing that they are given, so one that is run again after a worker dies is harmless.
-"""
+"""Dask frames. The user's scheduler runs a task a partition, and adds the results in a tree."""
 
 from __future__ import annotations
 
-import copy
-import functools
 import io
 import os
-import pickle
 import warnings
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
@@ -26,22 +19,17 @@ from dask.dataframe.utils import meta_nonempty
 from dask.delayed import Delayed, delayed
 
 from betahat.errors import BetahatError, DataError, listing
-from betahat.numerics.threads import single_blas
-from betahat.sources.base import Batch, S, total
+from betahat.sources.base import S
 from betahat.sources.columns import Column, Kind, from_pandas, kind_of
 from betahat.sources.files.options import COMPRESSED, EXTENSIONS
-from betahat.sources.memory import block_rows
-from betahat.sources.streams import progress
-from betahat.sources.streams.levels import value_hashes
-from betahat.sources.streams.scan import Scan
+from betahat.sources.streams import progress, worker
+from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.source import Stream
+from betahat.sources.streams.steps import Recipe
+from betahat.sources.streams.worker import TITLE, Receipt
 
 _FAN_IN = 4  # summaries that one task adds, and so holds
 _AHEAD = 16  # partitions whose results for each row are on the driver at once
-_TITLE = "the Dask frame"
-
-# A partition's number, its rows, and a checksum of each column.
-Receipt = tuple[int, int, dict[str, int]]
 
 
 class DaskFrame(Stream):
@@ -60,7 +48,7 @@ class DaskFrame(Stream):
 
 
 class _DaskScan(Scan):
-    title, remote = _TITLE, True
+    title, remote = TITLE, True
 
     def __init__(
         self, table: DaskFrame, names: Sequence[str], seen: dict[int, tuple[int, dict[str, int]]]
@@ -76,7 +64,7 @@ class _DaskScan(Scan):
         self.count = len(self.partitions or ())
         self.example = meta_nonempty(frame._meta).iloc[:1].set_axis(list(names), axis=1)
         self.kinds = {name: kind_of(from_pandas(self.example[name])) for name in names}
-        self._learn_objects([name for name in names if self.example[name].dtype == object])
+        self._learn_objects([name for name in names if self.example[name].dtype == np.dtype("O")])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "partitions": None}
@@ -85,7 +73,7 @@ class _DaskScan(Scan):
         """The type `object` does not say what a column holds, so ask the first that has a value."""
         found: dict[str, Kind] = {}
         for part in self.parts if names else ():
-            task = delayed(_object_kinds)(self._partition(part), list(self.kinds))
+            task = delayed(worker.object_kinds)(self._partition(part), list(self.kinds))
             found = self._compute([task], [part])[0] | found
             if found.keys() >= set(names):
                 break
@@ -103,7 +91,7 @@ class _DaskScan(Scan):
     @property
     def sizes(self) -> Sequence[int]:
         if len(self.seen) < self.count:
-            self.fold(_nothing, self.parts)
+            self.fold(Task(Recipe(()), worker.nothing), self.parts)
         return [self.seen[part][0] for part in self.parts]
 
     def stand_ins(self, count: int) -> dict[str, Column]:
@@ -121,18 +109,17 @@ class _DaskScan(Scan):
     def _partition(self, part: int) -> Delayed:
         return _alive(self.partitions)[part]
 
-    def _tasks(self, task: Callable[[Iterable[Batch]], Any], parts: Sequence[int]) -> list[Delayed]:
+    def _tasks(self, task: Task[Any], parts: Sequence[int]) -> list[Delayed]:
         """One task a partition, giving ([receipt], result). The function is sent once a worker."""
-        job = functools.partial(_run, task, dict(self.kinds), self.example.dtypes.to_dict())
-        shared = delayed(pickle.loads)(cloudpickle.dumps(job))
-        call = delayed(_call, name="betahat-summarise")
-        return [call(shared, part, self._partition(part)) for part in parts]
+        packed, arrays = worker.pack(task, self.kinds, self.example.dtypes.to_dict())
+        job, run = delayed(worker.Job)(packed), delayed(worker.run, name="betahat-summarise")
+        starts = task.recipe.starts or [0] * (self.count + 1)
+        own = {part: [a[starts[part] : starts[part + 1]] for a in arrays] for part in parts}
+        return [run(job, part, self._partition(part), starts[part], *own[part]) for part in parts]
 
-    def fold(
-        self, task: Callable[[Iterable[Batch]], S], parts: Sequence[int], least_rows: int = 0
-    ) -> S:
+    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
         level = leaves = self._tasks(task, parts)
-        add = delayed(_add, name="betahat-add")
+        add = delayed(worker.add, name="betahat-add")
         while len(level) > 1:
             level = [add(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
         with self.progress.bar(len(parts), "partitions") as advance:
@@ -141,10 +128,9 @@ class _DaskScan(Scan):
         self._verify(receipts)
         return result
 
-    def each(
-        self, task: Callable[[Iterable[Batch]], Iterable[S]], parts: Sequence[int]
-    ) -> Iterator[S]:
-        tasks = self._tasks(lambda batches: list(task(batches)), parts)
+    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
+        work = task.work
+        tasks = self._tasks(Task(task.recipe, lambda run: list(work(run))), parts)
         with self.progress.bar(len(parts), "partitions") as advance:
             for at in range(0, len(parts), _AHEAD):
                 window = slice(at, at + _AHEAD)
@@ -153,7 +139,7 @@ class _DaskScan(Scan):
                     yield from results
                     advance(1)
 
-    def early(self, task: Callable[[Iterable[Batch]], S], part: int) -> S:
+    def early(self, task: Task[S], part: int) -> S:
         ((receipts, result),) = self._compute(self._tasks(task, [part]), [part])
         self._verify(receipts)
         return result
@@ -167,7 +153,7 @@ class _DaskScan(Scan):
     ) -> list[Any]:
         try:
             return _compute(tasks, watched, advance)
-        except _Unlike as fault:
+        except worker.Unlike as fault:
             raise DataError(f"{self._named(fault.args[0])} {fault.args[1]}") from None
         except (BetahatError, MemoryError, CancelledError):
             raise
@@ -215,13 +201,13 @@ class _DaskScan(Scan):
 
     def _named(self, part: int) -> str:
         files = _files_of(self._partition(part))
-        return f"Partition {part} of {_TITLE}" + (f", from {listing(files, 3)}," if files else "")
+        return f"Partition {part} of {TITLE}" + (f", from {listing(files, 3)}," if files else "")
 
 
 def _alive(held: Any) -> Any:
     if held is None:
         raise DataError(
-            f"A pickled fit does not hold {_TITLE}. Its coefficients and errors still stand; for "
+            f"A pickled fit does not hold {TITLE}. Its coefficients and errors still stand; for "
             "anything that needs the rows, fit the model again."
         )
     return held
@@ -233,7 +219,9 @@ def _compute(
     advance: Callable[[int], object] = int,
 ) -> list[Any]:
     """Compute on the current client, or else on Dask's default scheduler."""
-    marks = [delayed(_nothing)(task) for task in watched]  # holding `watched` would hold results
+    marks = [
+        delayed(worker.nothing)(task) for task in watched
+    ]  # holding `watched` would hold results
     client = getattr(get_scheduler(collections=tasks), "__self__", None)
     if not hasattr(client, "gather"):
         keys = {mark.key for mark in marks}
@@ -265,73 +253,4 @@ def _files_of(partition: Delayed) -> list[str]:
 
     graph, _ = dask.optimization.cull(dict(partition.dask), [partition.key])
     Finder(io.BytesIO()).dump(graph)
-    return [path for path in found if "*" not in path]
-
-
-# What runs on the workers
-
-
-class _Unlike(Exception):
-    """A partition, by number, is not what the frame says it is; and the rest of that sentence."""
-
-
-def _call(job: Callable[[int, pd.DataFrame], Any], part: int, frame: pd.DataFrame) -> Any:
-    return job(part, frame)
-
-
-def _run(
-    task: Callable[[Iterable[Batch]], S],
-    kinds: dict[str, Kind],
-    dtypes: dict[str, Any],
-    part: int,
-    frame: pd.DataFrame,
-) -> tuple[list[Receipt], S]:
-    if list(map(str, frame.columns)) != list(kinds):
-        raise _Unlike(part, f"has the columns {listing(frame.columns)}, not {listing(kinds)}.")
-    columns = {
-        name: _conformed(name, series, kinds[name], dtypes[name], part)
-        for name, (_, series) in zip(kinds, frame.items())
-    }
-    step, origin = block_rows(len(kinds)), f"partition {part} of {_TITLE}"
-    sums = {name: _checksum(column) for name, column in columns.items()}
-
-    def batch(first: int) -> Batch:
-        rows = slice(first, first + step)
-        index = frame.index[rows]
-        return Batch(kinds, lambda name: columns[name][rows], index, part, first, origin, first)
-
-    with single_blas():
-        return [(part, len(frame), sums)], task(map(batch, range(0, max(len(frame), 1), step)))
-
-
-def _conformed(name: str, series: pd.Series, kind: Kind, dtype: Any, part: int) -> Column:
-    column = from_pandas(series)
-    if series.dtype == dtype != object:
-        return column
-    if series.isna().all():
-        return np.full(len(series), np.nan)
-    if (own := kind_of(column)) != kind:
-        raise _Unlike(
-            part,
-            f"holds {own} values in column {name!r}, where the frame says {kind}. Give the column "
-            "one type, with astype.",
-        )
-    return from_pandas(series.astype(dtype)) if kind == "time" else column  # in one unit
-
-
-def _checksum(column: Column) -> int:
-    plain = isinstance(column, np.ndarray) and column.dtype.kind in "fiub"
-    return zlib.crc32(np.ascontiguousarray(column if plain else value_hashes(column)).data)
-
-
-def _add(first: Any, *others: Any) -> Any:
-    return total([copy.deepcopy(first), *others])
-
-
-def _nothing(_: object) -> int:
-    return 0
-
-
-def _object_kinds(frame: pd.DataFrame, names: Sequence[str]) -> dict[str, Kind]:
-    columns = zip(names, (series for _, series in frame.items()))
-    return {name: kind_of(from_pandas(own)) for name, own in columns if own.notna().any()}
+    return [path for path in found if "*" not in path and os.path.dirname(path)]

@@ -66,15 +66,19 @@ def find(labels: Any, known: Any, slots: Any, size: int, fresh: Any, codes: Any)
 
 
 @kernel
-def find_in_range(keys: Any, low: int, table: Any, codes: Any) -> None:
-    """codes = table[keys - low], and -1 outside the table."""
+def find_in_range(keys: Any, low: int, span: int, table: Any, codes: Any) -> None:
+    """codes = table[keys - low], and -1 outside `span`. An empty table changes nothing."""
     for i in range(len(keys)):
         at = np.uint64(np.int64(keys[i]) - low)
-        codes[i] = table[at] if at < np.uint64(len(table)) else -1
+        codes[i] = np.int32(at) if at < np.uint64(span) else np.int32(-1)
+    if len(table):
+        for i in range(len(keys)):
+            if codes[i] >= 0:
+                codes[i] = table[np.uint32(codes[i])]
 
 
 @kernel
-def count(codes: Any, counts: Any) -> None:
-    """Add one to the count of each row's level."""
-    for i in range(len(codes)):
-        counts[np.uint32(codes[i])] += 1
+def count(keys: Any, low: int, counts: Any) -> None:
+    """counts[keys - low] += 1, for keys that the caller knows to be in range."""
+    for i in range(len(keys)):
+        counts[np.uint64(np.int64(keys[i]) - low)] += 1

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from betahat.errors import DataError
 from betahat.numerics.arrays import Codes, Positions
 from betahat.sources.columns import Column, from_pandas, missing, numbers
-from betahat.sources.identifiers import factorise
+from betahat.sources.identifiers import Identifier, factorise
 from betahat.sources.streams.budget import check_room
 
 MOST_LEVELS = 2**30
 _LEVEL_BYTES = 100  # about what one level takes, in the tables that find it
+_WINDOW = 2**23
 _ABSENT = np.uint64(0x9E3779B97F4A7C15)
 _NO_BOUNDS, _NO_LETTERS = np.empty(0, np.int64), np.empty(0, np.uint8)
 
@@ -79,6 +80,12 @@ def _number_keys(values: NDArray[Any]) -> NDArray[np.int64]:
     values = values.astype(np.float64, copy=False)
     whole = (values == np.rint(values)) & (np.abs(values) <= 2**53)
     return np.where(whole, np.where(whole, values, 0).astype(np.int64), values.view(np.int64))
+
+
+def _integers(column: Column) -> NDArray[Any]:
+    """The keys of numbers, left as int32 if they came so."""
+    values = numbers(column) if column.dtype.kind == "i" else None
+    return values if values is not None and values.dtype == np.int32 else keys_of(column).keys
 
 
 def _frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -164,17 +171,45 @@ class KeySet:
         return codes
 
 
+class _Window:
+    """Counts of integers that lie close together, which need no hashing. Few pages are touched."""
+
+    def __init__(self, least: int, most: int) -> None:
+        near_zero = least >= 0 and most < _WINDOW
+        self.low = 0 if near_zero else max(least - (_WINDOW - 1 - most + least) // 2, -(2**63))
+        self.counts = np.zeros(_WINDOW, np.uint32)
+        self.least, self.most, self.rows = least, most, 0
+
+    def admit(self, least: int, most: int, rows: int) -> bool:
+        """Make room for so many more rows with keys in this range, if that is possible."""
+        if least < self.low or most >= self.low + _WINDOW or self.rows + rows >= 2**32:
+            return False
+        self.least, self.most = min(self.least, least), max(self.most, most)
+        self.rows += rows
+        return True
+
+    def between(self, least: int, most: int) -> NDArray[np.uint32]:
+        """The counts of the keys in this range, as a view."""
+        return self.counts[least - self.low : most - self.low + 1]
+
+
 class Census:
     """The distinct labels of some rows, and the rows that each has. Censuses add."""
 
     def __init__(self) -> None:
         self.known = KeySet()
         self.counts = np.zeros(0, np.int64)
+        self.window: _Window | None = None  # further counts, not yet among those
         self.labels: list[pd.Index] = []  # together, one for each key
         self.categories: list[pd.Index] = []  # the different lists that categorical blocks had
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "counts": self.counts[: self.known.size]}
+        if self.window is None:
+            return {**vars(self), "counts": self.counts[: self.known.size]}
+        closed = Census()  # Dask may pickle a result while a task reads it
+        closed += self
+        closed._close_window()
+        return closed.__getstate__()
 
     def count(self, column: Column) -> None:
         """Count some more rows."""
@@ -187,9 +222,15 @@ class Census:
                 used = column.categories[np.flatnonzero(counts)]
                 return self._merge(keys_of(from_pandas(used)), used, counts[counts > 0])
             column = from_pandas(column.categories.take(column.codes))
+        elif column.dtype.kind == "i":
+            keys = _integers(column)
+            least, most = int(keys.min()), int(keys.max())
+            if most - least < _WINDOW:
+                window = self._window(least, most, len(keys))
+                return level_kernels.count(_frozen(keys), window.low, window.counts)
         codes, fresh = self.known.add(keys_of(column))
         self.counts = _with_room(self.counts, self.known.size)
-        level_kernels.count(codes, self.counts)
+        level_kernels.count(_frozen(codes), 0, self.counts)
         if len(fresh):
             new = numbers(column[fresh]) if column.dtype.kind in "iuf" else column[fresh]
             wide = new.astype(np.float32) if new.dtype == np.float16 else new
@@ -200,7 +241,24 @@ class Census:
             self._note(categories)
         if other.labels:
             self._merge(other.known.keys, joined(other.labels), other.counts[: other.known.size])
+        if (theirs := other.window) is not None:
+            ends = theirs.least, theirs.most
+            self._window(*ends, theirs.rows).between(*ends)[:] += theirs.between(*ends)
         return self
+
+    def _window(self, least: int, most: int, rows: int) -> _Window:
+        if self.window is None or not self.window.admit(least, most, rows):
+            self._close_window()
+            self.window = _Window(least, most)
+            self.window.admit(least, most, rows)
+        return self.window
+
+    def _close_window(self) -> None:
+        if (window := self.window) is not None:
+            counts = window.between(window.least, window.most)
+            found = np.flatnonzero(counts)
+            self._merge(Keys(found + window.least), pd.Index(found + window.least), counts[found])
+            self.window = None
 
     def _note(self, categories: pd.Index) -> None:
         if not (self.categories and self.categories[-1].equals(categories)):
@@ -214,10 +272,14 @@ class Census:
             self.labels.append(labels[fresh])
 
     def finish(self) -> tuple[pd.Index, NDArray[np.int64], Coder]:
-        """The levels, ordered as they would be in memory, the rows of each, and their coder."""
+        """The levels, the rows of each, and their coder. The order does not depend on the parts."""
+        self._close_window()
         labels = joined(self.labels) if self.labels else pd.Index([], np.int64)
         if self.categories:
             identifier = factorise(pd.Categorical(labels, self.categories[0]))
+        elif labels.dtype.kind in "iuf":
+            levels, codes = np.unique(labels.to_numpy(), return_inverse=True)
+            identifier = Identifier(codes.astype(np.int32), pd.Index(levels))
         else:
             identifier = factorise(from_pandas(labels))
         counts = np.zeros(len(identifier.levels), np.int64)
@@ -229,8 +291,9 @@ class Census:
 class Coder:
     """Gives labels their codes: by a table if they are integers close together, else by hashing."""
 
-    table: Codes  # by key less `low`, or by number in `known`
+    table: Codes  # by key less `low` (empty if that is the code), or by number in `known`
     low: int = 0
+    span: int = 0
     known: KeySet | None = None
 
     @classmethod
@@ -239,10 +302,11 @@ class Coder:
         keys = known.keys.keys
         if known.size and not known.text:
             low, high = int(keys.min()), int(keys.max())
-            if high - low < 4 * known.size + 2**16:
+            if high - low < min(4 * known.size + 2**16, 2**31 - 1):
                 table = np.full(high - low + 1, -1, np.int32)
                 table[keys - low] = codes
-                return cls(table, low)
+                plain = np.array_equal(table, np.arange(len(table), dtype=np.int32))
+                return cls(table[:0].copy() if plain else table, low, len(table))
         return cls(np.append(codes, np.int32(-1)), known=known)
 
     def __call__(self, column: Column) -> Codes:
@@ -255,11 +319,9 @@ class Coder:
             column = from_pandas(column.categories.take(column.codes))
         if self.known is not None:
             return self.table.take(self.known.find(keys_of(column)))
-        keys = numbers(column) if column.dtype.kind == "i" else None
-        if keys is None or keys.dtype != np.int32:
-            keys = keys_of(column).keys
+        keys = _integers(column)
         codes = np.empty(len(keys), np.int32)
-        level_kernels.find_in_range(_frozen(keys), self.low, _frozen(self.table), codes)
+        level_kernels.find_in_range(_frozen(keys), self.low, self.span, _frozen(self.table), codes)
         return codes
 
 

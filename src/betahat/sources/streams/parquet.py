@@ -119,7 +119,7 @@ class _ParquetScan(scan.LocalScan):
         own, step = self.table.parts[part], block_rows(len(self.kinds))
         reader = self.table.readers[own.file]
         with reader.row_groups(own.groups, step) as column:
-            cursors = _Cursors(lambda name: rebatched(column(name), step))
+            cursors = _Cursors(column, step)
             for number, first in enumerate(range(0, max(own.rows, 1), step)):
                 count, start = min(step, own.rows - first), self.starts[part] + first
                 read = functools.partial(self._column, own.file, cursors, number, count)
@@ -132,9 +132,11 @@ class _ParquetScan(scan.LocalScan):
         if name in self.keys:
             return spread(self.keys[name], file, count)
         reader = self.table.readers[file]
-        with reader.stored.guard():
-            found = cursors.read(name, number) if count else None
-        values = pa.nulls(0) if found is None else found.column(0)
+        try:
+            values = cursors.read(name, number, count)
+        except Exception:
+            with reader.stored.guard():  # it looks at the file, which costs too much every time
+                raise
         if len(values) != count:
             raise DataError(
                 f"{reader.file.name} is damaged: column {name!r} has fewer or more rows than the "
@@ -147,12 +149,15 @@ class _ParquetScan(scan.LocalScan):
 class _Cursors:
     """Reads each column forward from where it was left, so that unused columns cost nothing."""
 
-    def __init__(self, begin: Callable[[str], Iterator[pa.Table]]) -> None:
-        self.begin = begin
-        self.open: dict[str, Iterator[tuple[int, pa.Table]]] = {}
+    def __init__(self, begin: Callable[[str], Iterator[pa.Array]], step: int) -> None:
+        self.begin, self.step = begin, step
+        self.open: dict[str, Iterator[tuple[int, pa.Array | pa.ChunkedArray]]] = {}
 
-    def read(self, name: str, number: int) -> pa.Table | None:
-        """One batch of a column, later than any that has been read; None if there are too few."""
-        if name not in self.open:
-            self.open[name] = enumerate(self.begin(name))
-        return next((table for at, table in self.open[name] if at == number), None)
+    def read(self, name: str, number: int, count: int) -> pa.Array | pa.ChunkedArray:
+        """A batch of `count` rows, later than any that has been read; empty if there is none."""
+        if count and name not in self.open:
+            self.open[name] = enumerate(rebatched(self.begin(name), self.step))
+        for at, values in self.open[name] if count else ():
+            if at == number:
+                return values
+        return pa.nulls(0)

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import functools
+import glob
+import os
+import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,14 +17,20 @@ import pyarrow as pa
 
 from betahat.errors import BetahatError, DataError, listing
 from betahat.sources.columns import Column
+from betahat.sources.files import File
+from betahat.sources.files.options import EXTENSIONS
 from betahat.sources.memory import block_rows
 from betahat.sources.streams.arrow import as_type, common_type, kind_of_type, rebatched
 from betahat.sources.streams.budget import room
 from betahat.sources.streams.levels import value_hashes
+from betahat.sources.streams.paths import find_files
 from betahat.sources.streams.progress import Progress
 from betahat.sources.streams.scan import Scan
 from betahat.sources.streams.source import Stream, end_to_end
 from betahat.sources.streams.spool import Entry, Piece, Spool, Spooled, SpoolScan
+
+# A path in a serialised LazyFrame, which is MessagePack: a key, a text's length, and the text.
+_PACKED_PATH = re.compile(rb"(?s)\xa5inner(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]+)")
 
 
 class Query(Stream):
@@ -33,12 +43,19 @@ class Query(Stream):
         return {**vars(self), "query": None}
 
     @abstractmethod
-    def run(self, names: Sequence[str], rows: int) -> Iterator[pa.Table | pa.RecordBatch]:
+    def run(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
         """These columns, about `rows` at a time."""
 
-    def failed(self, error: Exception) -> DataError:
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """The paths and globs that the query reads, as far as they can be told."""
+
+    def failed(self, error: Exception, names: Sequence[str] = ()) -> DataError:
         """The error for a query that its library could not run."""
         cause = " ".join(str(error).split())[:600].rstrip(".")
+        with suppress(Exception):  # the library's own words must not be lost to a second failure
+            if (fault := _faulty_file(self.paths(), names)) is not None:
+                return DataError(f"Cannot read {self.title} ({cause}). {fault}")
         return DataError(f"Cannot read {self.title}: {cause}. Correct the query or its files.")
 
     def tables(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
@@ -55,7 +72,7 @@ class Query(Stream):
         except Exception as error:  # each library has its own exceptions
             if isinstance(error.__context__, KeyboardInterrupt) or "interrupted" in str(error):
                 raise KeyboardInterrupt from None
-            raise self.failed(error) from error
+            raise self.failed(error, names) from error
         if not count:
             raise DataError(
                 f"The data has no rows: {self.title} gave none. Check its filters. If it reads a "
@@ -81,6 +98,11 @@ class PolarsQuery(Query):
             self.names = frame.collect_schema().names()
         except (pl.exceptions.PolarsError, OSError) as error:
             raise self.failed(error) from error
+
+    def paths(self) -> list[str]:
+        # `explain` shows only the first of the files.
+        found = _PACKED_PATH.findall(self.query.serialize())
+        return [path.decode() for path in found]
 
     def run(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
         import polars as pl
@@ -111,12 +133,38 @@ class DuckQuery(Query):
     def __init__(self, relation: Any) -> None:
         self.query, self.names = relation, list(relation.columns)
 
-    def run(self, names: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+    def paths(self) -> list[str]:
+        quoted = re.findall(r"'([^']+)'", self.query.sql_query())
+        known = (*EXTENSIONS["parquet"], *EXTENSIONS["csv"])
+        return [text for text in quoted if File(text).extension in known]
+
+    def run(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
         # By position, so that no name is ever read as SQL.
         positions = ", ".join(f"#{self.names.index(name) + 1}" for name in names)
         with self.query.project(positions).to_arrow_reader(rows) as reader:
             for batch in reader:
-                yield batch.rename_columns(list(names))
+                yield pa.table(batch.columns, names=list(names))
+
+
+def _faulty_file(paths: Sequence[str], names: Sequence[str]) -> DataError | None:
+    """Our own readers' complaint about a failed query's files, since its library may name none."""
+    from betahat.sources.streams.parquet import ParquetFiles
+    from betahat.sources.streams.parsed import ParsedFiles
+
+    together: dict[tuple[str, str], list[str]] = {}  # files of one folder are likely one table
+    for path in dict.fromkeys(paths):
+        if glob.glob(path, recursive=True):
+            together.setdefault((os.path.dirname(path), File(path).kind), []).append(path)
+    for own in together.values():
+        try:
+            files = find_files(list(map(File, own)))
+            assert files is not None
+            table = (ParquetFiles if files.files[0].kind == "parquet" else ParsedFiles)(files, ())
+            used = [name for name in table.names if name in names] or table.names
+            table.select(used).reduce(lambda rows, used=used: len([rows[name] for name in used]))
+        except DataError as fault:
+            return fault
+    return None
 
 
 def _spooled(tables: Iterator[pa.Table], names: Sequence[str], title: str) -> Spooled:

@@ -6,16 +6,30 @@ import itertools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic
 
 import numpy as np
 
 from betahat.numerics.threads import map_ordered, single_blas
-from betahat.sources.base import Batch, S, total
+from betahat.sources.base import Batch, Rows, S, total
 from betahat.sources.columns import Column, Kind
 from betahat.sources.streams.progress import Progress
+from betahat.sources.streams.steps import Recipe
 
 PART_ROWS = 2**19  # parts of about this size repay opening a file, and keep all threads busy
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[S]):
+    """What a pass does with the batches of some parts."""
+
+    recipe: Recipe
+    work: Callable[[Iterator[Rows]], S]
+
+    def __call__(self, batches: Iterable[Batch]) -> S:
+        return self.work(self.recipe.rows(batches))
 
 
 class Scan(ABC):
@@ -41,19 +55,15 @@ class Scan(ABC):
         """The same rows in the same parts, with these further columns."""
 
     @abstractmethod
-    def fold(
-        self, task: Callable[[Iterable[Batch]], S], parts: Sequence[int], least_rows: int = 0
-    ) -> S:
+    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
         """Run `task` on runs of parts, and add the results in order. A part has a batch or more."""
 
     @abstractmethod
-    def each(
-        self, task: Callable[[Iterable[Batch]], Iterable[S]], parts: Sequence[int]
-    ) -> Iterator[S]:
+    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
         """All that `task` yields for each part, in order, with only a few parts taken ahead."""
 
     @abstractmethod
-    def early(self, task: Callable[[Iterable[Batch]], S], part: int) -> S:
+    def early(self, task: Task[S], part: int) -> S:
         """Run `task`, which may stop after a few rows, on one part."""
 
     def stand_ins(self, count: int) -> dict[str, Column]:
@@ -105,9 +115,8 @@ class LocalScan(Scan):
                 yield batch
                 advance(len(batch.index))
 
-    def fold(
-        self, task: Callable[[Iterable[Batch]], S], parts: Sequence[int], least_rows: int = 0
-    ) -> S:
+    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
+        self.check()
         stop, runs = threading.Event(), self._runs(parts, least_rows)
         rows = sum(self.sizes[part] for part in parts)
         with self.progress.bar(rows, "rows") as advance, single_blas():
@@ -119,9 +128,8 @@ class LocalScan(Scan):
         self.check()
         return result
 
-    def each(
-        self, task: Callable[[Iterable[Batch]], Iterable[S]], parts: Sequence[int]
-    ) -> Iterator[S]:
+    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
+        self.check()
         stop, sizes = threading.Event(), [self.sizes[part] for part in parts]
         with self.progress.bar(sum(sizes), "rows") as advance:
             if max(sizes) > 4 * PART_ROWS:  # the results of such parts are too large to hold
@@ -133,5 +141,5 @@ class LocalScan(Scan):
                     yield from results
         self.check()
 
-    def early(self, task: Callable[[Iterable[Batch]], S], part: int) -> S:
+    def early(self, task: Task[S], part: int) -> S:
         return task(self.batches(part))

@@ -21,7 +21,7 @@ from betahat.sources.identifiers import Identifier
 from betahat.sources.memory import MemorySource, MemoryTable, block_rows
 from betahat.sources.streams.budget import check_room
 from betahat.sources.streams.levels import common_categories, joined
-from betahat.sources.streams.scan import Scan
+from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.steps import Code, Filter, Recipe, Renumber, Step, sift
 
 LOADED_CELLS = 2**22  # a stream up to this size is read once, into memory
@@ -93,11 +93,11 @@ class StreamSource(Source):
 
     def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
         recipe, parts = self._plan()
-        return self.scan.fold(lambda batches: summarise(recipe.rows(batches)), parts, least_rows)
+        return self.scan.fold(Task(recipe, summarise), parts, least_rows)
 
     def _each(self, compute: Callable[[Rows], S]) -> Iterator[S]:
         recipe, parts = self._plan()
-        return self.scan.each(lambda batches: map(compute, recipe.rows(batches)), parts)
+        return self.scan.each(Task(recipe, functools.partial(map, compute)), parts)
 
     def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         return self._each(lambda rows: (_labels(rows), compute(rows)))
@@ -109,7 +109,7 @@ class StreamSource(Source):
 
     def _early(self, compute: Callable[[Rows], S]) -> S:
         recipe, parts = self._plan()
-        return self.scan.early(lambda batches: compute(next(recipe.rows(batches))), parts[0])
+        return self.scan.early(Task(recipe, lambda run: compute(next(run))), parts[0])
 
     @cached_property
     def _head(self) -> Rows:
