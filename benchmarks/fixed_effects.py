@@ -23,23 +23,26 @@ class Case:
     name: str
     firms: str  # how workers are matched with firms; see `panel`
     target: float
+    sizes: tuple[tuple[int, int], ...]  # millions of rows, and regressors
     effects: str = "worker + firm + year"
     strings: bool = False  # and shuffled rows
     weights: str | None = None
 
 
+EVERY = (1, 1), (1, 10), (10, 1), (10, 10)
+ENDS = (1, 1), (10, 10)
+SMALL = (1, 1), (1, 10)
 CASES = [
-    Case("worker + year", "random", 4, "worker + year"),
-    Case("random firms", "random", 3),
-    Case("rare moves to nearby firms", "nearby", 2),
-    Case("firms in a ring", "ring", 2),
-    Case("random firms, string ids, shuffled", "random", 2, strings=True),
-    Case("rare moves, string ids, shuffled", "nearby", 2, strings=True),
-    Case("unbalanced, very unequal firms", "unequal", 1),
-    Case("random firms, weights", "random", 1, weights="w"),
-    Case("random firms, a slope per worker", "random", 1, "worker[z] + firm + year"),
+    Case("worker + year", "random", 4, EVERY, "worker + year"),
+    Case("random firms", "random", 3, EVERY),
+    Case("rare moves to nearby firms", "nearby", 2, ENDS),
+    Case("firms in a ring", "ring", 2, ENDS),
+    Case("random firms, string ids, shuffled", "random", 2, ENDS, strings=True),
+    Case("rare moves, string ids, shuffled", "nearby", 2, SMALL, strings=True),
+    Case("unbalanced, very unequal firms", "unequal", 1, SMALL),
+    Case("random firms, weights", "random", 1, SMALL, weights="w"),
+    Case("random firms, a slope per worker", "random", 1, SMALL, "worker[z] + firm + year"),
 ]
-SIZES = [(1_000_000, 1), (1_000_000, 10), (10_000_000, 1), (10_000_000, 10)]
 
 
 def panel(kind: str, rows: int, random: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -114,8 +117,8 @@ def contenders(case: Case, frame: pd.DataFrame) -> dict:
         "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)",
         f"m <- feols({formula}, d, cluster = ~worker{weights}); c(coef(m), se(m))",
     )
-    # The two slow peers run on the smaller size only. pyfixest has no varying slopes.
-    small = len(frame) <= 1_000_000
+    # The two slow peers run on the smallest size only. pyfixest has no varying slopes.
+    small = len(frame) <= 1_000_000 and "x1" not in frame
     return {
         "betahat": ours,
         "fereg": with_fereg,
@@ -127,8 +130,9 @@ def contenders(case: Case, frame: pd.DataFrame) -> dict:
 def main() -> None:
     warnings.simplefilter("ignore")
     for case in CASES:
-        for rows, width in SIZES:
-            work = f"{case.name}: {rows // 10**6}M rows, k = {width}"
+        for millions, width in case.sizes:
+            rows = millions * 10**6
+            work = f"{case.name}: {millions}M rows, k = {width}"
             memory = f"extra memory, {work}"
             weighed = rows > 1_000_000 and case.target > 1 and wanted(memory)
             if not (wanted(work) or weighed):
@@ -138,7 +142,7 @@ def main() -> None:
             if wanted(work):
                 race(AREA, work, ours, runs, case.target, against="fereg", rtol=1e-5)
             if weighed:
-                warm = contenders(case, make(case, 1_000_000, width))
+                warm = contenders(case, make(case, 600_000, 1))
                 warm["betahat"](), warm["fereg"]()
                 used = {"betahat": extra_memory(ours), "fereg": extra_memory(runs["fereg"])}
                 record(AREA, memory, used, "MB", 2)

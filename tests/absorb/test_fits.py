@@ -72,7 +72,9 @@ def test_row_order_and_kind_of_identifier_change_nothing(width, weights):
 
 
 @pytest.mark.parametrize("kind", ["mixed", "ring", "nearby"])
-@pytest.mark.parametrize("effects", ["worker", "worker + year", "worker + firm", "worker[z] + firm"])
+@pytest.mark.parametrize(
+    "effects", ["worker", "worker + year", "worker + firm", "worker[z] + firm"]
+)
 def test_saving_the_second_pass_costs_no_digits_that_matter(monkeypatch, kind, effects):
     worker, firm, year = panel(kind, 7000)
     x, z, noise = np.random.default_rng(0).normal(size=(3, len(year)))
@@ -131,7 +133,10 @@ def identifier_columns():
     text = pa.array(ids).cast(pa.string())
     yield from (ids, ids.astype("i1"), ids * 1.0, np.sort(ids) - 5, ids << 44, ids / 8)
     yield from (np.r_[ids + 9, -3], np.uint64(2**64 - 1) - ids.astype("u8"), np.r_[ids, 2**62])
-    yield from (pd.to_datetime(ids, unit="s", utc=True).array, pd.Categorical(ids, np.arange(70_000)))
+    yield from (
+        pd.to_datetime(ids, unit="s", utc=True).array,
+        pd.Categorical(ids, np.arange(70_000)),
+    )
     for chunks in ([words], [text[5:999], text[:0], words, text], [words, pa.array(["y" * 64])]):
         yield pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks))
 

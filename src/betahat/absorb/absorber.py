@@ -27,7 +27,7 @@ _PIECE = 1 << 15  # levels
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Solution:
-    """The effects' fit to m columns Z: net of them, Z is Z - sum_p values_p * tables[p][codes_p]."""
+    """The effects' fit to m columns Z, which leaves Z - sum_p values_p * tables[p][codes_p]."""
 
     tables: tuple[Floats, ...]  # one (size, m) table for each of `Absorber.parts`
     error: Floats  # (m,) bounds the weighted norm of the error in each netted column

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.absorb import graph_kernels
 from betahat.absorb.effects import aligned, reciprocal
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, Mask
 
 # All of these are relative to the weighted norm of the column that is being fitted.
 TOLERANCE = 1e-10  # the error aimed at in the netted column
@@ -106,7 +106,7 @@ def iterate(
     )
 
 
-def _least_eigenvalue(steps: list[Floats], turns: list[Floats], wanted: Floats) -> Floats:
+def _least_eigenvalue(steps: list[Floats], turns: list[Floats], wanted: Mask) -> Floats:
     """The least Ritz value of each wanted column, from the Lanczos matrix that the steps imply."""
     from scipy.linalg.lapack import dstebz
 

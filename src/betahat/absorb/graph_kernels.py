@@ -7,7 +7,8 @@ Vectors are (size, 4), four columns side by side. A sparse matrix is `starts`, `
 
 import numpy as np
 
-from betahat.absorb.lanes import add, bare, load, spread, store
+from betahat.absorb.lanes import add, load, spread, store
+from betahat.numerics.lanes import bare
 
 
 @bare

@@ -105,7 +105,7 @@ class Grouped:
         self.balanced = self._is_balanced()
 
     def pattern(self) -> Floats:
-        """The narrow dummies of the first group's rows, which in a balanced panel are everyone's."""
+        """The narrow dummies of the first group's rows; in a balanced panel, of every group's."""
         dummies = np.zeros((self.longest, self.size - self.wide_size))
         lefts = self.narrow.offsets[:-1, None] - self.wide_size
         dummies[np.arange(self.longest), self.narrow.codes[:, : self.longest] + lefts] = 1.0

@@ -14,20 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from betahat.numerics.jit import kernel
 from betahat.numerics.lanes import Lanes
-
-
-def bare(function: Any = None, *, inline: bool = False) -> Any:
-    """A kernel that makes no arrays, and so needs no reference counts.
-
-    Counting is atomic, which is slow in loops over groups of a few rows.
-    """
-    if function is None:
-        return lambda function: bare(function, inline=inline)
-    compiled = kernel(function, inline=inline)
-    compiled.targetoptions["_nrt"] = False
-    return compiled
 
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)

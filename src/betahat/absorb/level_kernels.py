@@ -5,7 +5,7 @@ Codes come as read-only uint32, so that each kernel compiles once and indexes wi
 An empty factor stands for ones. Results go into arrays that the caller made.
 """
 
-from betahat.absorb.lanes import bare
+from betahat.numerics.lanes import bare
 
 
 @bare

@@ -85,7 +85,7 @@ class Components:
 
 
 def components(first: Effect, second: Effect) -> Components:
-    """The connected components of two effects, numbered in the order of the smaller one's levels."""
+    """The connected components of two effects, in the order of the smaller one's levels."""
     large, small = (first, second) if first.size >= second.size else (second, first)
     partner, root = _join(large, small)
     is_root = root == np.arange(small.size)

@@ -186,7 +186,7 @@ class Blocks:
         passed = np.empty(self.border.shape)  # L^-1 B
         if passed.size:
             lanes = list(map_ordered(factor.forward, list(to_lanes(self.border))))
-            passed = from_lanes(lanes, passed.shape[1])
+            passed = from_lanes(lanes, self.border.shape[1])
         root = whitener(corner - passed.T @ passed, squares[self.size :])
 
         def invert(right: Floats) -> Floats:

@@ -7,8 +7,8 @@ groups from `g0` up to `g1`, and adds into arrays that the caller made.
 
 import numpy as np
 
-from betahat.absorb.lanes import add, bare, load, pack, spread, store
-from betahat.numerics.lanes import add_first_lanes, first_lanes
+from betahat.absorb.lanes import add, load, pack, spread, store
+from betahat.numerics.lanes import add_first_lanes, bare, first_lanes
 
 TILE = 512  # rows whose lanes stay in the first cache
 
@@ -127,9 +127,9 @@ def add_means(groups, codes, g0, x, sign, means):
     time needs the cache.
     """
     if x.shape[1] == 2:
-        _add_means(groups, codes, g0, x, sign, means, 2)
+        _add_means(groups, codes, g0, x, sign, means, np.intp(2))
     else:
-        _add_means(groups, codes, g0, x, sign, means, 4)
+        _add_means(groups, codes, g0, x, sign, means, np.intp(4))
 
 
 @bare(inline=True)
@@ -147,9 +147,9 @@ def _spread_means(groups, codes, g0, means, out, width):
 def spread_means(groups, codes, g0, means, out):
     """out[codes] += weights * means[group - g0], for 2 or 4 columns."""
     if out.shape[1] == 2:
-        _spread_means(groups, codes, g0, means, out, 2)
+        _spread_means(groups, codes, g0, means, out, np.intp(2))
     else:
-        _spread_means(groups, codes, g0, means, out, 4)
+        _spread_means(groups, codes, g0, means, out, np.intp(4))
 
 
 @bare

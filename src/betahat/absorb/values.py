@@ -40,7 +40,7 @@ class EffectValues:
     lost_links: bool
 
     def normalised(self, orders: Sequence[Positions] | None = None) -> Normalised:
-        """The values, where `orders` lists each effect's levels from the one that counts as first."""
+        """The values, where `orders` lists each effect's levels from first to last."""
         absorber, count = self.absorber, len(self.absorber.effects)
         orders = orders or [np.arange(effect.size) for effect in absorber.effects]
         intercepts, slopes = zip(*(_plain(absorber, self.tables, e) for e in range(count)))

@@ -87,7 +87,7 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     dummies = [table for table, (_, _, values) in zip(sums, parts) if values is None]
     gross = squares - np.einsum("ij->j", min(dummies, key=len)) ** 2 / sample.weight_total
     del dummies
-    solution, before = None, np.inf
+    solution, before = None, np.full(len(squares), np.inf)
     for count in range(_MOST_SOLVES):
         solution = absorber.solve(sums, np.sqrt(gram.diagonal()), solution)
         netting = replace(netting, tables=solution.tables)
@@ -103,7 +103,7 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
         if not (short & (error < before / 4)).any():
             break
         before = error
-        sums, _, _ = _level_sums(Columns(sample, netting))
+        sums = _level_sums(Columns(sample, netting))[0]
     assert solution is not None
     # A column of which nothing is left but error is absorbed, if that error is small enough to say.
     scale = np.where(left > 2 * error, left, 1e-2 * np.sqrt(squares))

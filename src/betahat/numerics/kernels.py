@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from betahat.numerics.arrays import Floats
-from betahat.numerics.jit import kernel
 from betahat.numerics.lanes import (
     WIDEST,
     add_first_lanes,
+    bare,
     first_lanes,
     lanes,
     multiply,
@@ -38,19 +38,19 @@ _ROW = 8 * PITCH  # the same in bytes
 FLOAT64, FLOAT32, INT64, INT32, INT16, INT8, UINT8, DUMMY = range(8)
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _convert(kind: Any, at: int, stride: int, count: int, centre: float, to: Floats) -> None:
     for t in range(count):
         to[t] = read(kind, at + t * stride, 0) - centre
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _convert_packed(kind: Any, at: int, count: int, centre: float, to: Floats) -> None:
     for t in range(count):
         to[t] = read(kind, at, t) - centre
 
 
-@kernel
+@bare
 def _load_any(column: Any, first: int, count: int, centre: float, to: Floats) -> None:
     """Rows of one column, as float64 less the centre."""
     stride, kind = column[1], column[2]
@@ -62,7 +62,7 @@ def _load_any(column: Any, first: int, count: int, centre: float, to: Floats) ->
     elif kind == UINT8 and stride == 1:
         _convert_packed(np.uint8, at, count, centre, to)
     elif kind == FLOAT64 and stride == 0:
-        to[:count] = read(np.float64, at, 0) - centre
+        _convert(np.float64, at, 0, count, centre, to)
     elif kind == FLOAT64:
         _convert(np.float64, at, stride, count, centre, to)
     elif kind == FLOAT32:
@@ -84,10 +84,11 @@ def _load_any(column: Any, first: int, count: int, centre: float, to: Floats) ->
         if values:
             for t in range(count):
                 to[t] *= read(np.float64, values, first + t)
-    to[count:] = 0.0
+    for t in range(count, TILE):
+        to[t] = 0.0
 
 
-@kernel
+@bare
 def _load(columns: Any, centre: Floats, first: int, count: int, tile: Floats, watch: bool) -> Any:
     """Fill the tile. If `watch`, returns a hash of the values and of where they stand."""
     digest, salt = np.uint64(0), np.uint64(2 * first + 1)
@@ -111,7 +112,7 @@ def _load(columns: Any, centre: Floats, first: int, count: int, tile: Floats, wa
     return digest
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _ahead(columns: Any, j: int, first: int, idle: int) -> int:
     """Where the next tile of column j lies, if it is packed float64 or int64; or else `idle`.
 
@@ -121,7 +122,7 @@ def _ahead(columns: Any, j: int, first: int, idle: int) -> int:
     return columns[j, 0] + 8 * (first + TILE) if packed else idle
 
 
-@kernel
+@bare
 def _locate(part: Any, first: int, count: int, factor: int, room: int) -> None:
     """Write to `room` each row's factor times its value, and after that its level's address.
 
@@ -143,7 +144,7 @@ def _locate(part: Any, first: int, count: int, factor: int, room: int) -> None:
         write(room + 8 * t, 0.0)
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _subtract_some(at: int, targets: int, values: int, offset: int, some: int) -> None:
     """Take `some` columns of each row's level, times its value, from the tile's rows at `at`."""
     for t in range(0, TILE, 4):
@@ -163,7 +164,7 @@ def _subtract_some(at: int, targets: int, values: int, offset: int, some: int) -
             write(to + 3 * _ROW, multiply_add(d, value, lanes(to + 3 * _ROW, 4)))
 
 
-@kernel
+@bare
 def _subtract_effect(base: int, first: int, count: int, factor: int, effect: Any) -> None:
     """Take each row's level's row of the table, times its value, from the tile. `factor` is -1."""
     room, width = factor + _ROW, effect[3]
@@ -172,16 +173,16 @@ def _subtract_effect(base: int, first: int, count: int, factor: int, effect: Any
     for j in range(0, width, 4):
         at = base + j * _ROW
         if width - j >= 4:
-            _subtract_some(at, room + _ROW, values, 8 * j, 4)
+            _subtract_some(at, room + _ROW, values, 8 * j, np.intp(4))
         elif width - j == 3:
-            _subtract_some(at, room + _ROW, values, 8 * j, 3)
+            _subtract_some(at, room + _ROW, values, 8 * j, np.intp(3))
         elif width - j == 2:
-            _subtract_some(at, room + _ROW, values, 8 * j, 2)
+            _subtract_some(at, room + _ROW, values, 8 * j, np.intp(2))
         else:
-            _subtract_some(at, room + _ROW, values, 8 * j, 1)
+            _subtract_some(at, room + _ROW, values, 8 * j, np.intp(1))
 
 
-@kernel
+@bare
 def _set_factor(base: int, times: Floats, factor: int) -> None:
     """factor = times @ tile, or ones if there is no `times`."""
     for t in range(0, 8 * TILE, 32 * WIDEST):
@@ -198,7 +199,7 @@ def _set_factor(base: int, times: Floats, factor: int) -> None:
         write(factor + t + 24 * WIDEST, d)
 
 
-@kernel
+@bare
 def _scale_rows(base: int, width: int, factor: int) -> None:
     zero = spread(0.0, WIDEST)
     for row in range(base, base + width * _ROW, _ROW):
@@ -206,12 +207,12 @@ def _scale_rows(base: int, width: int, factor: int) -> None:
             write(row + t, multiply_add(lanes(row + t, WIDEST), lanes(factor + t, WIDEST), zero))
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _add_to(address: int, four: Any) -> None:
     write(address, multiply_add(four, spread(1.0, 4), lanes(address, 4)))
 
 
-@kernel
+@bare
 def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
     """Add tile @ tile.T to the lower triangle of `total`, in squares of 4 x 4 held in registers."""
     size, m = total.shape[0], columns.shape[0]
@@ -251,7 +252,7 @@ def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
             _add_to(to + 24 * size, sum_four(s30, s31, s32, s33))
 
 
-@kernel(inline=True)
+@bare(inline=True)
 def _add_some(at: int, targets: int, weights: int, offset: int, ahead: Any, some: int) -> None:
     """Add `some` of the tile's rows from `at`, times the weights, to each row's level."""
     for step in range(TILE // 4):
@@ -274,7 +275,7 @@ def _add_some(at: int, targets: int, weights: int, offset: int, ahead: Any, some
         add_first_lanes(read(np.intp, targets, t + 3) + offset, d, some)
 
 
-@kernel
+@bare
 def _add_groups(base: int, first: int, count: int, factor: int, group: Any, columns: Any) -> None:
     """Add each row, times its factor and value, to its level's row of the table.
 
@@ -292,16 +293,16 @@ def _add_groups(base: int, first: int, count: int, factor: int, group: Any, colu
         )
         at = base + j * _ROW
         if width - j >= 4:
-            _add_some(at, room + _ROW, weights, 8 * j, ahead, 4)
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, np.intp(4))
         elif width - j == 3:
-            _add_some(at, room + _ROW, weights, 8 * j, ahead, 3)
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, np.intp(3))
         elif width - j == 2:
-            _add_some(at, room + _ROW, weights, 8 * j, ahead, 2)
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, np.intp(2))
         else:
-            _add_some(at, room + _ROW, weights, 8 * j, ahead, 1)
+            _add_some(at, room + _ROW, weights, 8 * j, ahead, np.intp(1))
 
 
-@kernel
+@bare
 def sweep(
     columns: Any,
     centre: Floats,
@@ -332,8 +333,8 @@ def sweep(
     for first in range(start, stop, TILE):
         count = min(TILE, stop - first)
         digest += _load(columns, centre, first, count, tile, watch)
-        if effects.shape[0]:
-            factor[:] = -1.0
+        for t in range(TILE if effects.shape[0] else 0):
+            factor[t] = -1.0
         for e in range(effects.shape[0]):
             _subtract_effect(base, first, count, factors, effects[e])
         for j in range(out.shape[0]):

@@ -6,7 +6,7 @@ that stand for one SIMD register; on a narrower CPU the compiler splits them.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding, ir
@@ -14,7 +14,28 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from betahat.numerics.jit import kernel
+
 _DOUBLE, _WORD, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+
+
+def bare(function: Any = None, *, inline: bool = False) -> Any:
+    """A `kernel` that makes no arrays. One whose name starts with _ is for other kernels only.
+
+    It needs no reference counts, which are atomic and so slow in short loops, and such a helper
+    needs no wrapper for Python, which is about half of what there is to compile. `inline` is left
+    to LLVM, which does it much faster than numba.
+    """
+    if function is None:
+        return lambda function: bare(function, inline=inline)
+    compiled = kernel(function)
+    compiled.targetoptions.update(
+        _nrt=False,
+        forceinline=inline,
+        no_cfunc_wrapper=True,
+        no_cpython_wrapper=function.__name__.startswith("_"),
+    )
+    return compiled
 
 
 def _widest() -> int:
@@ -108,31 +129,38 @@ def lanes(context: Any, address: Any, count: Any) -> Any:
     return signature, _code(lambda builder, at, _: _load(builder, at, kind))
 
 
-@intrinsic(prefer_literal=True)
+def _each_count(builder: Any, count: Any) -> Iterator[Any]:
+    """Branch on a count from 1 to 4, yielding each vector type. LLVM drops all but a constant's."""
+    for size in range(1, 5):
+        with builder.if_then(builder.icmp_signed("==", count, count.type(size))):
+            yield ir.VectorType(_DOUBLE, size)
+
+
+@intrinsic
 def first_lanes(context: Any, address: Any, count: Any) -> Any:
-    """Four lanes, of which the first `count` are read and the rest are 0. `count` is a constant."""
-    size = count.literal_value
-    kind = ir.VectorType(_DOUBLE, size)
+    """Four lanes, of which the first `count` are read and the rest are 0."""
 
-    def body(builder: Any, at: Any, _: Any) -> Any:
-        order = [min(i, size) for i in range(4)]
-        return _shuffle(builder, _load(builder, at, kind), kind(None), order)
+    def body(builder: Any, at: Any, some: Any) -> Any:
+        four = cgutils.alloca_once_value(builder, ir.VectorType(_DOUBLE, 4)(None))
+        for kind in _each_count(builder, some):
+            order = [min(i, kind.count) for i in range(4)]
+            builder.store(_shuffle(builder, _load(builder, at, kind), kind(None), order), four)
+        return builder.load(four)
 
-    return Lanes(4)(types.intp, count), _code(body)
+    return Lanes(4)(types.intp, types.intp), _code(body)
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def add_first_lanes(context: Any, address: Any, four: Any, count: Any) -> Any:
-    """Add the first `count` of four lanes to the numbers at `address`. `count` is a constant."""
-    size = count.literal_value
-    kind = ir.VectorType(_DOUBLE, size)
+    """Add the first `count` of four lanes to the numbers at `address`."""
 
-    def body(builder: Any, at: Any, what: Any, _: Any) -> None:
-        some = _shuffle(builder, what, what, list(range(size)))
-        total = builder.fadd(_load(builder, at, kind), some)
-        builder.store(total, builder.inttoptr(at, kind.as_pointer()), align=1)
+    def body(builder: Any, at: Any, what: Any, some: Any) -> None:
+        for kind in _each_count(builder, some):
+            added = _shuffle(builder, what, what, list(range(kind.count)))
+            total = builder.fadd(_load(builder, at, kind), added)
+            builder.store(total, builder.inttoptr(at, kind.as_pointer()), align=1)
 
-    return types.void(types.intp, four, count), _code(body)
+    return types.void(types.intp, four, types.intp), _code(body)
 
 
 @intrinsic

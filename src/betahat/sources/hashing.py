@@ -6,6 +6,7 @@ Codes follow first appearance, so they do not depend on how the rows were shared
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -31,6 +32,7 @@ class _Table:
     def __init__(self, words: int) -> None:
         self.table: Keys = np.zeros((4 * _STEP, words + 1), np.uint64)
         self.count = 0
+        self.new, self.slots = np.empty(_STEP, np.intp), np.empty(id_kernels.BATCH, np.uint64)
         self.keys: list[Keys] = []
         self.firsts: list[Positions] = []
 
@@ -48,10 +50,9 @@ class _Table:
             self.firsts.append(new + rows if isinstance(rows, int) else rows[new])
 
     def _encode(self, keys: Keys, codes: Codes) -> Positions:
-        new, slots = np.empty(len(keys), np.intp), np.empty(id_kernels.BATCH, np.uint64)
         before = self.count
-        self.count = id_kernels.encode(keys, self.table, before, slots, codes, new)
-        return new[: self.count - before]
+        self.count = id_kernels.encode(keys, self.table, before, self.slots, codes, self.new)
+        return self.new[: self.count - before]
 
 
 def _encode(
@@ -59,7 +60,7 @@ def _encode(
 ) -> tuple[Codes, Positions]:
     codes = np.empty(count, np.int32)
     edges = np.linspace(0, count, min(thread_count(), _MOST_TABLES) + 1).astype(int).tolist()
-    runs = list(zip(edges, edges[1:]))
+    runs = list(itertools.pairwise(edges))
 
     def work(run: tuple[int, int]) -> _Table:
         table, start = _Table(words), run[0]
@@ -98,13 +99,14 @@ def encode_strings(strings: pa.ChunkedArray) -> tuple[Codes, Positions] | None:
         return None
 
     def keys_of(start: int, stop: int) -> Iterator[Keys]:
+        room = np.empty((_STEP, words), np.uint64)  # fresh memory would cost more than the packing
         for chunk in filter(len, strings.slice(start, stop - start).chunks):
             _, ends, data = chunk.buffers()
             kind = np.dtype(np.int64 if wide else np.int32)
             offsets = np.frombuffer(ends, kind, len(chunk) + 1, chunk.offset * kind.itemsize)
             for at in range(0, len(chunk), _STEP):
                 own = offsets[at : at + _STEP + 1].astype(np.int64)
-                keys = np.empty((len(own) - 1, words), np.uint64)
+                keys = room[: len(own) - 1]
                 id_kernels.pack(data.address if data else 0, own, int(offsets[-1]), keys)
                 yield keys
 

@@ -3,13 +3,12 @@
 
 import numpy as np
 
-from betahat.numerics.jit import kernel
-from betahat.numerics.lanes import prefetch, read
+from betahat.numerics.lanes import bare, prefetch, read
 
 BATCH = 64  # rows whose slots are on their way from memory together
 
 
-@kernel
+@bare
 def shift(values, base, codes):
     """codes = values - base, cut to 32 bits. Returns the least and greatest value."""
     low = high = values[0]
@@ -19,7 +18,7 @@ def shift(values, base, codes):
     return low, high
 
 
-@kernel
+@bare
 def steps(codes):
     """How often the codes rise from one row to the next, and how often they fall."""
     rises = falls = np.int32(0)
@@ -29,19 +28,19 @@ def steps(codes):
     return rises, falls
 
 
-@kernel
+@bare
 def mark(codes, seen):
     for i in range(len(codes)):
         seen[np.uint32(codes[i])] = True
 
 
-@kernel
+@bare
 def renumber(codes, numbers):
     for i in range(len(codes)):
         codes[i] = numbers[np.uint32(codes[i])]
 
 
-@kernel
+@bare
 def pack(data, offsets, end, keys):
     """Each string as a row of `keys`: its bytes, zeros, and its length in the last byte.
 
@@ -62,7 +61,7 @@ def pack(data, offsets, end, keys):
         keys[i, words - 1] |= np.uint64(length) << np.uint64(56)
 
 
-@kernel
+@bare
 def encode(keys, table, count, slots, codes, firsts):
     """Number the rows of `keys` by first appearance, going on from `count`; return the new count.
 
