@@ -199,3 +199,16 @@ def test_degenerate_models(vcov):
     assert bh.ols("y ~ x + d", data[:3].assign(g=[0, 0, 1]), vcov).se.isna().all()
     assert not bh.ols("flat ~ x", data, vcov).se.any()
     assert bh.ols("y ~ 1 | year", data, vcov).se.empty
+
+
+@pytest.mark.parametrize(
+    "vcov",
+    ["HC1", "HC3", bh.Cluster("unit", "mover"), bh.Cluster("g", kind="CR3"), bh.NeweyWest("t")],
+    ids=repr,
+)
+@pytest.mark.parametrize(("y", "w"), [(1e120, 1), (1e-120, 1), (1, 1e170), (1, 1e-170)])
+def test_extreme_units(y, w, vcov, monkeypatch):
+    monkeypatch.setattr(sample, "COMPILED_CELLS", 0)
+    data = panel(0, n=300, clusters=30).assign(t=range(300))
+    fit = bh.ols("y ~ x", data.assign(y=data.y * y, w=data.w * w), vcov, "w")
+    np.testing.assert_allclose(fit.se / y, bh.ols("y ~ x", data, vcov, "w").se, rtol=1e-10)

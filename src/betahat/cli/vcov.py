@@ -67,7 +67,7 @@ def vcov_from(args: argparse.Namespace) -> str | Vcov | None:
         return kind
     names = [name.strip() for text in given.pop("cluster", ()) for name in text.split(",")]
     if build is Cluster:
-        return build(*names, kind=kind)
+        return Cluster(*names, kind=str(kind))
     if len(names) > 1:
         raise OptionError(f"--vcov bootstrap draws by one --cluster column, not {listing(names)}.")
     return build(**given, **({"cluster": names[0]} if names else {}))

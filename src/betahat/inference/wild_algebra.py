@@ -24,7 +24,7 @@ WEIGHTS = {
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1],
 }
 _CHUNK_CELLS = 2**16
-_LEAST_CHUNK = 16
+_MOST_CELLS = 2**21  # past the cache, a chunk still has some draws if memory allows
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Draws:
     def map(self, work: Callable[[Floats], Floats]) -> Floats:
         """`work` on chunks of multipliers (G, draws), joined along the last axis."""
         values = WEIGHTS[self.weights]
-        step = max(_CHUNK_CELLS // self.clusters, _LEAST_CHUNK)
+        step = max(_CHUNK_CELLS // self.clusters, min(_MOST_CELLS // self.clusters, 16), 1)
 
         def chunk(start: int) -> Floats:
             shape = (self.clusters, min(step, self.count - start))
@@ -176,7 +176,7 @@ class Instrumented:
         restricted = self.residual + distance * self.moving
         # The first stage holds the restricted residual fixed, which is what makes it efficient.
         outside = restricted[size:]
-        loading = outside @ self.endogenous[size:] / max(outside @ outside, 1e-300)
+        loading = outside @ self.endogenous[size:] / max(float(outside @ outside), 1e-300)
         stage = self.endogenous[:size] - np.outer(restricted[:size], loading)
         errors = np.column_stack([restricted, self.endogenous])
         errors[:size, 1:] -= stage

@@ -25,7 +25,7 @@ class Adjusted:
 
     products: Floats  # (c, r, t) Y'c
     own: Floats  # (c, t, t) B'B on the range of T, which is c'Tc when the power is -1/2
-    lost: Floats  # (r, r) Y'Y on the null space of T, summed over the clusters
+    lost: Floats  # (any, r) Y along each null vector of T, for all the clusters
 
 
 def transposed(stack: Floats) -> Floats:
@@ -35,6 +35,14 @@ def transposed(stack: Floats) -> Floats:
 
 def gram_root(grams: Floats) -> Floats:
     """Square matrices whose cross-products are `grams`, which may be singular."""
+    if grams.shape[-1] > _DENSE_ROWS:  # a pivoted Cholesky factor is many times quicker
+        from scipy.linalg import lapack
+
+        roots = np.zeros_like(grams)
+        for at in np.ndindex(grams.shape[:-2]):
+            triangle, order, rank, _ = lapack.dpstrf(grams[at])
+            roots[at][:rank, order - 1] = np.triu(triangle[:rank])
+        return roots
     values, vectors = np.linalg.eigh(grams)
     return np.sqrt(np.maximum(values, 0))[..., None] * transposed(vectors)
 
@@ -56,7 +64,7 @@ def adjust_grams(grams: Floats, metric: Floats, targets: slice, power: float) ->
         term = step @ term
         term *= (power - i) / (i + 1)
         products += term
-    lost = np.zeros((r, r))
+    lost = np.zeros((0, r))
     if len(heavy):
         rows = gram_root(grams[heavy])
         local = metric[heavy] if metric.ndim == 3 else metric
@@ -84,7 +92,7 @@ def adjust_rows(
         each = [_resolvents(*one, power) for one in zip(diagonal, rows, metrics, targets)]
         kept, solved = (np.stack([one[i] for one in each]) for i in range(2))
         outside = np.vstack([one[2] for one in each])
-    adjusted = Adjusted(transposed(rows) @ solved, transposed(kept) @ kept, outside.T @ outside)
+    adjusted = Adjusted(transposed(rows) @ solved, transposed(kept) @ kept, outside)
     return adjusted, solved
 
 
@@ -107,13 +115,16 @@ def _resolvents(
         targets = targets - basis @ (basis.T @ targets)
         across, metric = np.vstack([across, basis.T]), block_diag(metric, np.eye(null.sum()))
     r = len(across)
-    both = np.vstack([across, targets.T])
-    solved = np.zeros_like(both[r:])
+    both = np.ascontiguousarray(np.vstack([across, targets.T]))
+    solved, scaled = np.zeros_like(both[r:]), np.empty_like(both)
     for shift, weight in zip(*(([0.0], [1.0]) if power == -1 else _root_nodes(low, high))):
-        inverse = 1 / (diagonal + shift)
-        products = metric @ ((across * inverse) @ both.T)
+        scale = 1 / np.sqrt(diagonal + shift)
+        np.multiply(both, scale, out=scaled)
+        products = metric @ (scaled @ scaled.T)[:r]
         loadings = np.linalg.solve(np.eye(r) + products[:, :r], products[:, r:])
-        solved += (both[r:] - loadings.T @ across) * (weight * inverse)
+        step = np.vstack([-loadings, np.eye(len(solved))]).T @ scaled
+        step *= weight * scale
+        solved += step
     return targets, solved.T, across[rows.shape[1] :] @ rows
 
 

@@ -22,7 +22,7 @@ def bartlett_sum(scores: Floats, times: Periods, lag: int, compiled: bool = Fals
     if compiled:
         from betahat.variance import sum_kernels
 
-        scores, times = (np.require(array, None, ["C", "W"]) for array in (scores, times))
+        scores, times = np.require(scores, None, ["C", "W"]), np.require(times, None, ["C", "W"])
         return sum_kernels.window_products(scores, times, lag + 1) / (lag + 1)
     running = np.zeros((len(scores), len(times) + 1))
     np.cumsum(scores, axis=1, out=running[:, 1:])

@@ -40,7 +40,7 @@ from betahat.variance.satterthwaite import Reach
 _BATCH_CELLS = 2**18  # float64 in one array of a batch
 _SHARED_LEVELS = 24  # up to this many, every cluster gets a column for every level
 _SPARSE_LEVELS = 96
-_MOST_WORK = 1e12  # roughly floating-point operations over ten: a minute or two
+_MOST_WORK = 3e11  # roughly floating-point operations over ten: a minute or two
 _MOST_CELLS = 2**27
 
 
@@ -123,9 +123,8 @@ class Cutter:
         if not crosses:
             cells = np.minimum(cells, self.sizes * (cells.max() / self.sizes.sum()) * 2 + 1)
         work = widths**2 * (np.minimum(self.sizes, widths) + cells * (1.0 if crosses else 0.1))
-        if self.levels > _SPARSE_LEVELS and (
-            work.sum() > _MOST_WORK or (cells * widths).max() > _MOST_CELLS
-        ):
+        self.work = float(work.sum()) if self.levels > _SPARSE_LEVELS else 0.0
+        if self.work > _MOST_WORK or (self.work and (cells * widths).max() > _MOST_CELLS):
             raise TooLarge(f"tie up to {int(np.max(local)):,} levels to one cluster")
         self.columns = float(widths.sum() + 2 * self.parts * cells.sum() * crosses)
         kind = np.log2(self.sizes * 1.0) // 0.5 * 64 + np.log2(widths) // 0.5
@@ -259,7 +258,9 @@ class Cutter:
         c, local = len(clusters), self._local(clusters)
         rows, root, data = self._read(clusters, local)
         cells = self._cells(rows, root, c) if self.parts else None
-        sums = cells and filled(cells.basis.T @ data).reshape(*cells.diagonal.shape, -1)
+        sums = None
+        if cells is not None:
+            sums = filled(cells.basis.T @ data).reshape(*cells.diagonal.shape, -1)
         n, r = data.shape[0] // c, data.shape[1]
         place = None if self.touched is None else self._place(local)
         metric = self.metric if place is None else self.metric[place[:, :, None], place[:, None]]

@@ -12,7 +12,7 @@ from betahat.design.request import Needs
 from betahat.design.sample import Sample
 from betahat.errors import listing, warn
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.arrays import Codes, Floats, Mask
 from betahat.variance import replicates
 from betahat.variance.base import (
     Covariance,
@@ -95,7 +95,11 @@ class Bootstrap(Vcov):
         own = replicates.frame(estimate)
         found = [replicates.deviations(own, grams) for grams in _grams(own, self, draws, codes)]
         moves, lost = (np.concatenate(parts) for parts in zip(*found))
-        notes = few_clusters(self.cluster, draws.units) if self.cluster else ()
+        notes = (
+            few_clusters(self.cluster, draws.units, True, replicates.method_of(estimate))
+            if self.cluster
+            else ()
+        )
         covariance = Covariance(np.empty(0), dof, label, notes, counts)
         if lost.any():
             return _with_gaps(estimate, covariance, moves, lost)
@@ -103,16 +107,14 @@ class Bootstrap(Vcov):
         return replace(covariance, core=moves.T @ moves / (len(moves) - 1))
 
 
-def _with_gaps(
-    estimate: Estimate, covariance: Covariance, moves: Floats, lost: Floats
-) -> Covariance:
+def _with_gaps(estimate: Estimate, covariance: Covariance, moves: Floats, lost: Mask) -> Covariance:
     """Each term's variance from just the resamples that determine it."""
     used = len(moves) - lost.sum(axis=0)
     terms = np.where(lost, 0.0, moves @ estimate.lift.T)
     terms = np.where(lost, 0.0, terms - terms.sum(axis=0) / np.maximum(used, 1))
     moves = np.linalg.solve(estimate.lift, (terms / np.sqrt(np.maximum(used - 1, 1))).T)
     unknown = np.linalg.qr(np.linalg.inv(estimate.lift)[:, used < 2])[0]
-    names = listing(term for term, gap in zip(estimate.terms, lost.any(axis=0)) if gap)
+    names = listing(term for term, gap in zip(estimate.terms, used < len(lost)) if gap)
     note = (
         f"{names} could not be estimated in up to {len(lost) - used.min():,} of the {len(lost):,} "
         "resamples. Their errors come from the others, and may be too small."

@@ -19,6 +19,7 @@ from betahat.sources.base import ByRow
 from betahat.variance import corrected
 from betahat.variance.base import Covariance, Vcov, check_column, named, ratio, semidefinite
 from betahat.variance.grouping import intersection
+from betahat.variance.replicates import method_of
 from betahat.variance.sums import Grouping, group_scores, lone_scores, squared_scores
 
 Summing = Callable[[Estimate, Sequence[Grouping]], list[Floats]]
@@ -103,7 +104,7 @@ class Cluster(Vcov):
         if self.kind == "CR1":
             core *= cr1_factor(first, self.names)
         fewest = min(counts, key=counts.__getitem__)
-        notes = few_clusters(fewest, counts[fewest], len(counts) == 1)
+        notes = few_clusters(fewest, counts[fewest], len(counts) == 1, method_of(first))
         unclipped = core if len(counts) > 1 else None
         if len(counts) > 1:
             cause = (
@@ -137,11 +138,15 @@ def cluster_scores(estimate: Estimate, name: str) -> Floats:
     return group_scores(estimate, [Grouping(count, {name: count})])[0]
 
 
-def few_clusters(name: str, count: int, one_way: bool = True) -> tuple[str, ...]:
-    """The summary's note, if there are too few clusters for the usual errors."""
+def few_clusters(
+    name: str, count: int, one_way: bool = True, method: str = "2sls"
+) -> tuple[str, ...]:
+    """The summary's note, if there are too few clusters for the usual errors. `method` is IV's."""
     if count >= FEW_CLUSTERS:
         return ()
     advice = "Use" if one_way else "Compare with"
+    if method != "2sls":
+        advice = "Compare with method='2sls' under"
     webb = ", weights='webb'" * (count < 12)
     return (
         f"With only {count} clusters of {name}, too few for these errors, intervals tend to be "
@@ -165,7 +170,7 @@ def _meat(estimates: Sequence[Estimate], counts: dict[str, int], summing: Summin
     if len(counts) == len(estimates) == 1:
         if summing is group_scores and windows.has_windows(sample, *counts):
             return squared_scores(estimates[0], *counts)
-        (sums,) = summing(estimates[0], [Grouping(*counts.values(), counts)])
+        (sums,) = summing(estimates[0], [Grouping(max(counts.values()), counts)])
         return sums.T @ sums
     pieces: list[tuple[int, Grouping]] = []
     cores = []

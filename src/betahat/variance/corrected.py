@@ -25,6 +25,7 @@ _BATCH_CELLS = 2**16
 _KEPT_CELLS = 2**23  # the most that a fit keeps, so that a later test needs no pass over the data
 _GATHERED_CELLS = 2**25
 _MOST_REFITS = 2_000
+_REFIT_WORK = 500  # of solving for the effects anew, per row, in the units of `work`
 _LARGE_CLUSTER = 1_000  # rows, from which a cluster repays being worked on alone
 _THREADED_ROWS = 20_000
 
@@ -44,6 +45,10 @@ class _Clusters(Protocol):
     def columns(self) -> float:
         """About how many entries F has for one contrast."""
 
+    @property
+    def work(self) -> float:
+        """About a tenth of the operations that adjusting all the clusters takes, if it matters."""
+
     def adjust(self, clusters: Positions, targets: slice, power: float) -> Reach: ...
 
     def crossing_metric(self) -> Any: ...
@@ -56,6 +61,7 @@ class _Summed:
     grams: Floats  # (G, r, r)
     metric: Floats
     weighted: bool
+    work = 0.0
 
     @property
     def batches(self) -> list[Positions]:
@@ -143,9 +149,9 @@ class Corrected:
 
 
 def _lonely(estimate: Estimate, lost: Floats) -> Mask:
-    """The terms that reach into `lost` (k, k), the part of the regressors in null spaces."""
+    """The terms that reach into the directions `lost` (any, k), which one cluster alone shows."""
     lift = estimate.lift
-    return np.einsum("ij,ij->i", lift @ lost, lift) > 1e-9 * np.square(lift).sum(axis=1)
+    return np.square(lost @ lift.T).sum(axis=0) > 1e-9 * np.square(lift).sum(axis=1)
 
 
 def _refusal(estimate: Estimate, name: str, kind: str, why: TooLarge) -> OptionError:
@@ -163,21 +169,26 @@ def cr3(estimate: Estimate, name: str) -> Corrected:
     count, width = estimate.problem.sample.size(name), own.basis.shape[1]
     direct = estimate.instruments is None
 
-    def from_grams(grams: Floats) -> tuple[Floats, Floats]:
+    def from_grams(grams: Floats) -> tuple[Floats, Any]:
         moves, lost = replicates.deviations(own, grams)
-        return moves.T @ moves, lost.any(axis=0)
+        return moves, lost.any(axis=0)
 
-    def from_batch(clusters: Positions) -> tuple[Floats, Floats]:
+    def from_batch(clusters: Positions) -> tuple[Floats, Any]:
         if not direct:  # what leaving a cluster out takes from the cross-products
             taken = cutter.adjust(clusters, slice(0, width), -1).adjusted.products[:, :width]
             return from_grams(np.eye(width) - taken)
         adjusted = cutter.adjust(clusters, slice(k, k + 1), -1).adjusted
         moves = adjusted.products[:, :k, 0] * own.residual[-1]
-        return moves.T @ moves, _lonely(estimate, adjusted.lost[:k, :k])
+        return moves, _lonely(estimate, adjusted.lost[:, :k])
 
-    parts: Iterable[tuple[Floats, Floats]]
+    parts: Iterable[tuple[Floats, Any]]
     try:
         cutter = _cut(estimate, name, own.basis, k if direct else 0, False)
+        if (
+            count <= _MOST_REFITS
+            and cutter.work > _REFIT_WORK * count * estimate.problem.sample.rows
+        ):
+            raise TooLarge
         parts = _each(estimate, from_batch, cutter.batches)
     except TooLarge as why:
         if count > _MOST_REFITS:
@@ -187,8 +198,9 @@ def cr3(estimate: Estimate, name: str) -> Corrected:
         left = ((codes != g) * (1.0 if weights is None else weights) for g in range(count))
         columns = in_rows(estimate.problem, own.basis)
         parts = map(from_grams, replicates.refitted_grams(estimate, columns, left))
-    cores, lonely = zip(*parts)
-    return Corrected(sum(cores) * (count - 1) / count, np.any(lonely, axis=0))
+    pieces, lonely = zip(*parts)
+    moves = np.concatenate(pieces)
+    return Corrected(moves.T @ moves * (count - 1) / count, np.any(lonely, axis=0))
 
 
 def cr2(estimate: Estimate, name: str) -> Corrected:
@@ -206,18 +218,18 @@ def cr2(estimate: Estimate, name: str) -> Corrected:
 
     def first(clusters: Positions) -> tuple[Floats, Floats, Gathered, Reach | None]:
         reach = cutter.adjust(clusters, slice(0, k), -0.5)
-        scores, lost = reach.adjusted.products[:, k], reach.adjusted.lost[:k, :k]
+        scores, lost = reach.adjusted.products[:, k].copy(), reach.adjusted.lost[:, :k]
         kept = reach if keep and reach.place is None else None
-        return scores.T @ scores, lost, satterthwaite.project(reach, groups[0]), kept
+        return scores, lost, satterthwaite.project(reach, groups[0]), kept
 
-    cores, lost, gathered, reaches = zip(*_each(estimate, first, cutter.batches))
+    pieces, lost, gathered, reaches = zip(*_each(estimate, first, cutter.batches))
     metrics = cutter.metric, cutter.crossing_metric()
     dof = [satterthwaite.degrees(list(gathered), *metrics)]
     del gathered
     dof += [_degrees(estimate, cutter, group) for group in groups[1:]]
     later = _Degrees(estimate, name, None if reaches[0] is None else (reaches, *metrics))
-    lonely = _lonely(estimate, sum(lost))
-    return Corrected(sum(cores) * estimate.ss_resid, lonely, np.concatenate(dof), later)
+    scores, lonely = np.concatenate(pieces), _lonely(estimate, np.concatenate(lost))
+    return Corrected(scores.T @ scores * estimate.ss_resid, lonely, np.concatenate(dof), later)
 
 
 def _degrees(estimate: Estimate, cutter: _Clusters, contrasts: Floats) -> Floats:

@@ -10,17 +10,21 @@ import numpy as np
 from betahat.absorb import Absorber, Effect
 from betahat.errors import OptionError
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, Mask
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance.adjustment import NULL, transposed
 
 _METHODS = {"2sls": "2SLS", "liml": "LIML", "fuller": "Fuller", "gmm": "GMM"}
 
 
+def method_of(estimate: Estimate) -> str:
+    """The IV method. Least squares is 2SLS with the regressors as their own instruments."""
+    return "2sls" if estimate.instruments is None else estimate.instruments.method
+
+
 def require_method(estimate: Estimate, what: str, methods: tuple[str, ...]) -> None:
     """Refuse an IV estimator for which `what` is not defined."""
-    method = None if estimate.instruments is None else estimate.instruments.method
-    if method is not None and method not in methods:
+    if (method := method_of(estimate)) not in methods:
         raise OptionError(
             f"{what} is not defined for {_METHODS.get(method, method)} estimates. Use "
             "method='2sls', or Cluster(...) with its default kind, CR1."
@@ -79,7 +83,7 @@ def frame(estimate: Estimate) -> Frame:
     )
 
 
-def deviations(own: Frame, grams: Floats) -> tuple[Floats, Floats]:
+def deviations(own: Frame, grams: Floats) -> tuple[Floats, Mask]:
     """For each of (reps, c, c) cross-products, its estimate less the full sample's.
 
     They are (reps, k), in the coordinates of a covariance's core. Also gives, for each replicate
@@ -118,7 +122,7 @@ def _kappa(own: Frame, grams: Floats, fitted: Floats) -> Floats:
     return 1 / np.maximum(largest, NULL) - estimate.instruments.fuller / max(room, 1)
 
 
-def solve(matrices: Floats, right: Floats, watched: Floats | None = None) -> tuple[Floats, Floats]:
+def solve(matrices: Floats, right: Floats, watched: Floats | None = None) -> tuple[Floats, Mask]:
     """Least-norm solutions for symmetric matrices on the scale of I.
 
     Also gives whether each row of `watched` reaches into each matrix's null space.

@@ -24,7 +24,7 @@ class Resamples:
     def __init__(self, units: int, reps: int, seed: int, freq: Floats | None = None) -> None:
         self.units, self.reps, self.seed, self.freq = units, reps, seed, freq
         starts = np.arange(0, units, _STRETCH)
-        self.stretches = [slice(start, min(start + _STRETCH, units)) for start in starts]
+        self.stretches: list[slice] = [slice(s, min(s + _STRETCH, units)) for s in starts.tolist()]
         mass = np.diff(starts, append=units) if freq is None else np.add.reduceat(freq, starts)
         total = round(mass.sum())
         self.shares = np.random.default_rng(seed).multinomial(total, mass / mass.sum(), reps)
@@ -35,12 +35,13 @@ class Resamples:
         random = np.random.default_rng([self.seed, stretch + 1, first])
         shares, rows = self.shares[first : first + self.group, stretch], self.stretches[stretch]
         if self.freq is not None:
-            return random.multinomial(shares, self.freq[rows] / self.freq[rows].sum()) * 1.0
+            chances = self.freq[rows] / self.freq[rows].sum()
+            return random.multinomial(shares, chances).astype(np.float64)
         size = rows.stop - rows.start
         # A group has at most 2^16 cells, so that its cells are numbered in 16 bits.
         drawn = random.integers(size, size=shares.sum(), dtype=np.uint16)
         drawn += np.repeat((np.arange(len(shares)) * size).astype(np.uint16), shares)
-        return np.bincount(drawn, minlength=len(shares) * size).reshape(-1, size) * 1.0
+        return np.bincount(drawn, minlength=len(shares) * size).reshape(-1, size).astype(float)
 
     def __iter__(self) -> Iterator[Floats]:
         """Each resample's counts, (units,)."""

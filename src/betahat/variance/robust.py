@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 from betahat.variance.base import Covariance, Vcov, ratio
+from betahat.variance.sums import balanced
 
 FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
 
@@ -38,13 +40,15 @@ class Robust(Vcov):
         return Robust("HC0").compute(estimate).core
 
     def compute(self, estimate: Estimate) -> Covariance:
-        scores, dof = estimate.scores(), estimate.df_resid
+        (scores, unit), dof = balanced(estimate), estimate.df_resid
         power = {"HC2": 1, "HC3": 2}.get(self.kind, 0)
         leverage = estimate.leverage_of() if power else None
 
         def add(block: Block, sums: Floats) -> None:
             # A row stands for `freq` copies, each with the score (weight / freq) e q.
-            scale = None if block.weights is None else np.square(block.weights)
+            scale: Any = block.weights
+            if scale is not None:
+                scale = np.square(scale if unit == 1 else scale / unit)
             if scale is not None and block.freq is not None:
                 scale /= block.freq
             summed = scores(block)
@@ -54,7 +58,7 @@ class Robust(Vcov):
                 inflation = np.where(exact, np.inf, room) ** -power
                 scale = inflation if scale is None else scale * inflation
                 if exact.any():
-                    weights = exact * (1.0 if block.weights is None else block.weights)
+                    weights = np.where(exact, 1.0 if block.weights is None else block.weights, 0.0)
                     products.add_gram(summed, sums[1], weights)
             products.add_gram(summed, sums[0], scale, scores.residual)
 
@@ -64,7 +68,8 @@ class Robust(Vcov):
         label = f"heteroskedasticity-robust ({self.kind})"
         if not (power and dof and sums[1].any()):
             return Covariance(core, dof, label)
-        unknown = scores.directions.T @ sums[1] @ scores.directions
+        directions = estimate.scores().directions
+        unknown = directions.T @ sums[1] @ directions
         lacking = Covariance(core, dof, label, unknown=unknown).lacks(estimate.lift)
         terms = [term for term, lacks in zip(estimate.terms, lacking) if lacks]
         note = (

@@ -112,6 +112,7 @@ def degrees(parts: list[Gathered], metric: Floats, crossing_metric: Any) -> Floa
         if values[0] <= 1e-12:  # no cluster says anything about some contrast
             return np.nan
         standard = (vectors / np.sqrt(values)).T / scale
+        mains: Any
         if tabulate is None:
             mains = _mixed(standard, np.concatenate([part.main[family] for part in parts], axis=1))
         else:

@@ -17,7 +17,14 @@ from betahat.sources.base import ByRow, total
 from betahat.sources.identifiers import factorise
 from betahat.variance import bartlett
 from betahat.variance.base import Covariance, Vcov, check_column, check_whole, named, ratio
-from betahat.variance.sums import Grouping, block_scores, group_scores, row_scores, side_by_side
+from betahat.variance.sums import (
+    Grouping,
+    balanced,
+    block_scores,
+    group_scores,
+    row_scores,
+    side_by_side,
+)
 
 _MOST_LAG = 10**8
 _FEW_PERIODS = 20
@@ -173,17 +180,21 @@ def _end_to_end(period: Periods, unit: Codes, lag: int) -> Periods:
 
 def _over_rows(estimate: Estimate, times: Periods, order: Positions | None, lag: int) -> Floats:
     """The Bartlett sum of the rows' scores. `order` sorts the rows by time, unless they are."""
-    problem, scores = estimate.problem, estimate.scores()
+    problem, (scores, unit) = estimate.problem, balanced(estimate)
     if not problem.sample.encoder.compiled:
         picked = slice(None) if order is None else order
         return bartlett.bartlett_sum(row_scores(estimate)[:, picked], times[picked], lag)
     if order is None:
         by_row = ByRow(times)
         stretches = problem.reduce(
-            lambda block: bartlett.stretch(block_scores(scores, block), by_row[block.span], lag)
+            lambda block: bartlett.stretch(
+                block_scores(scores, block, unit), by_row[block.span], lag
+            )
         )
     else:
-        rows = side_by_side(problem, lambda block: block_scores(scores, block).T, scores.width)
+        rows = side_by_side(
+            problem, lambda block: block_scores(scores, block, unit).T, scores.width
+        )
 
         def stretch(start: int) -> bartlett.Stretch:
             some = order[start : start + _STRETCH]

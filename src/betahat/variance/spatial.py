@@ -71,7 +71,7 @@ class Conley(Vcov):
         scores, cutoff = row_scores(estimate), float(self.cutoff_km)
         core = neighbour_sum(scores, lat, lon, cutoff, self.kernel == "bartlett")
         # The scores add up to zero, so a cutoff that joins every pair leaves only rounding.
-        if estimate.df_resid and np.linalg.norm(core) < 1e-10 * np.vdot(scores, scores):
+        if estimate.df_resid and np.abs(core).max(initial=0.0) < 1e-10 * np.vdot(scores, scores):
             raise DataError(
                 f"All the places in {self.lat!r} and {self.lon!r} that bear on the estimates lie "
                 f"within cutoff_km={cutoff:g} of each other, which makes one cluster. Shorten the "

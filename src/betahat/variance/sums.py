@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,11 +18,26 @@ from betahat.numerics.reader import reader
 from betahat.sources.base import ByRow
 
 
-def block_scores(scores: Scores, block: Block) -> Floats:
+def balanced(estimate: Estimate) -> tuple[Scores, float]:
+    """Scores whose squares stay in range whatever the units, and what to divide the weights by.
+
+    The residual is made small and the directions large by the same factor, so q e is unchanged.
+    """
+    scores, sample = estimate.scores(), estimate.problem.sample
+    unit, size = sample.weight_total / sample.nobs, estimate.ss_resid
+    if 1e-30 < unit < 1e30 and not (0 < size < 1e-60 or size > 1e60):
+        return scores, 1.0
+    size = np.sqrt(size) / np.sqrt(unit) if size > 0 else 1.0
+    return replace(
+        scores, residual=scores.residual / size, directions=scores.directions * size * unit
+    ), unit
+
+
+def block_scores(scores: Scores, block: Block, unit: float = 1.0) -> Floats:
     """(width, rows): w e times the columns of `scores`; its `directions` turn them into w e q."""
     values = products.dense(scores(block))
     factor = scores.residual @ values
-    values *= factor if block.weights is None else factor * block.weights
+    values *= factor if block.weights is None else factor * (block.weights / unit)
     return values
 
 
@@ -76,10 +91,10 @@ def squared_scores(estimate: Estimate, name: str) -> Floats:
 
 def lone_scores(estimate: Estimate, grouped: ByRow | None) -> Floats:
     """(k, k): the cross-products of the scores of the rows that are in no group of `grouped`."""
-    scores = estimate.scores()
+    scores, unit = balanced(estimate)
 
     def add(block: Block, sums: Floats) -> None:
-        scale = None if block.weights is None else np.square(block.weights)
+        scale = None if block.weights is None else np.square(block.weights / unit)
         if grouped is not None:
             scale = (grouped[block.span] < 0) * (1.0 if scale is None else scale)
         products.add_gram(scores(block), sums, scale, scores.residual)

@@ -99,6 +99,7 @@ class Levelled:
     sums: Floats  # (3, levels, h + 1) a'[Z, a], under the same
     members: list[Positions]  # each cluster's levels
     metric: Floats
+    work = 0.0
 
     @property
     def batches(self) -> list[Positions]:
@@ -116,7 +117,7 @@ class Levelled:
         sums, (plain, once, twice) = self.sums[:, self.members[cluster]], self.grams[:, cluster]
         # A trace more of a'a keeps that part of a from vanishing where weights are equal.
         length, second = sums[0, :, -1:] * (1 + 1e-12), sums[2, :, -1:]
-        along_a, along_wa = np.hstack(sums[:2, :, :-1]), np.hstack(sums[1:, :, :-1])
+        along_a, along_wa = (np.hstack([sums[p, :, :-1], sums[p + 1, :, :-1]]) for p in range(2))
         share = np.sqrt(np.maximum(length - 1 / second, 1e-13 * length))
         null, cells = along_wa / np.sqrt(second), (along_a - along_wa / second) / share
         rest = gram_root(np.block([[plain, once], [once, twice]]) - null.T @ null - cells.T @ cells)
