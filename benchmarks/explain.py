@@ -63,7 +63,7 @@ def partial_plot(work: str, rows: int) -> None:
         from statsmodels.graphics.regressionplots import plot_partregress
 
         others = [f"x{j}" for j in range(1, 10)]
-        figure, (y, x) = plot_partregress(
+        figure, (x, y) = plot_partregress(
             "y", "x0", others, data, obs_labels=False, ret_coords=True
         )
         return saved(figure, x @ y / (x @ x))

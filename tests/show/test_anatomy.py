@@ -140,7 +140,7 @@ def test_terms_are_found_as_typed_and_mistakes_are_explained(panel):
     data = panel(5)
     fit = bh.ols("y ~ a + I(a**2) + g", data)
     assert pickle.loads(pickle.dumps(fit.anatomy("I(a^2)"))).term == "I(a ** 2)"
-    with pytest.raises(bh.FormulaError, match="no term 'aa'. Did you mean 'a'"):
+    with pytest.raises(bh.FormulaError, match=r"no term 'aa'\. Did you mean 'a'"):
         fit.anatomy("aa")
     with pytest.raises(bh.FormulaError, match="several coefficients"):
         fit.anatomy("g")

@@ -121,3 +121,13 @@ def test_an_impossible_confounder_has_no_bound_and_bad_options_are_refused(panel
     ):
         with pytest.raises(bh.OptionError):
             fit.sensitivity("a", **options)
+
+
+def test_wage1_agrees_with_pysensemakr(wage1):
+    # From its robustness_value, partial_r2 and ovb_partial_r2_bound.
+    fit = bh.ols("lwage ~ educ + exper + tenure + female", wage1)
+    found = fit.sensitivity("female", "tenure")
+    values = [found.robustness_value, found.robustness_value_alpha, found.partial_r2]
+    assert_allclose(values, [0.29700261, 0.23454243, 0.11148845], atol=1e-8)
+    expected = [[0.039664, 0.070754], [0.079329, 0.141970], [0.118993, 0.213705]]
+    assert_allclose(found.bounds[["r2_term", "r2_outcome"]], expected, atol=1e-6)

@@ -25,9 +25,9 @@ def notes(ax):
 def test_matplotlib_is_loaded_only_to_draw():
     script = (
         "import sys, betahat as bh\n"
-        "fit = bh.ols('y ~ x + z', {'y': [1, 3, 2, 6, 4, 9], 'x': range(6), 'z': [1, 0, 0, 1, 1, 0]})\n"
-        "fit.plot, fit.anatomy('x').diagram().svg, fit.interpret('x'), fit.sensitivity('x')\n"
-        "repr(fit.assumptions()), bh.theory.diagram().svg\n"
+        "fit = bh.ols('y ~ x + z', {'y': [1, 3, 2, 6, 4, 9], 'x': range(6), 'z': [1, 0, 0, "
+        "1, 1, 0]})\nfit.plot, fit.anatomy('x').diagram().svg, fit.interpret('x'), "
+        "fit.sensitivity('x')\nrepr(fit.assumptions()), bh.theory.diagram().svg\n"
         "assert 'matplotlib' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -104,6 +104,14 @@ def test_a_dropped_level_joins_the_reference(data):
     assert "north rather than east or west" in fit.interpret("region")
 
 
+def test_slopes_by_level_beside_a_common_slope_are_differences_from_it(data):
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.ols("log(wage) ~ educ + i(region, educ)", data)
+    assert "here region is west, one more unit" in fit.interpret("educ")
+    expected = in_percent(change(fit, {}, {"educ": 13}))
+    assert f"{expected} where region is east, against" in fit.interpret(fit.coef.index[2])
+
+
 def test_other_estimators_say_what_they_estimate(data):
     assert "the median of wage" in bh.quantile("wage ~ educ", data).interpret("educ")
     sentence = bh.iv("wage ~ 1 | educ ~ exper", data).interpret("educ")

@@ -142,7 +142,7 @@ def hostile(panel):
     return bh.iv(f"y ~ g | unit | `{name}` ~ z", data, vcov=bh.Cluster("unit"))
 
 
-# Whatever sticks out of the page, outside a box that scrolls; and text that leaves its diagram's box.
+# What sticks out of the page outside a part that scrolls, and text that leaves a diagram's box.
 SPILLS = """() => {
     document.querySelectorAll('details').forEach(each => each.open = true);
     const right = each => each.getBoundingClientRect().right;

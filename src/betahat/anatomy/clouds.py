@@ -105,7 +105,7 @@ def _edges(x: Floats, bins: int) -> Floats:
 
 def _bin_of(x: Floats, edges: Floats) -> Positions:
     """How many edges lie below each value. For so few, counting beats a search's branches."""
-    count = np.zeros(len(x), np.uint8 if len(edges) < 256 else np.uint16)
+    count: Any = np.zeros(len(x), np.uint8 if len(edges) < 256 else np.uint16)
     for edge in edges:
         count += (x > edge).view(np.uint8)
     return count.astype(np.intp)

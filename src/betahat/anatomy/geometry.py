@@ -29,15 +29,19 @@ def condition_numbers(estimate: Estimate) -> tuple[float, float]:
     own = on_regressors(estimate)
     columns = coordinates(own, centred=False)[:, own.columns]
     lengths = np.linalg.norm(columns, axis=0)
-    scaled, plain = (
-        float(np.linalg.norm(columns / unit, 2) * np.linalg.norm(own.lift * unit[:, None], 2))
-        for unit in (lengths, np.ones_like(lengths))
-    )
-    return scaled, plain
+    scaled = _norm(columns / lengths) * _norm(own.lift * lengths[:, None])
+    return scaled, _norm(columns) * _norm(own.lift)
+
+
+def _norm(matrix: Floats) -> float:
+    """The largest singular value, which squaring does not harm."""
+    size = np.abs(matrix).max()
+    unit = matrix / size
+    return float(size * np.sqrt(np.linalg.eigvalsh(unit.T @ unit)[-1]))
 
 
 def operator(estimate: Estimate, leftover: bool) -> LinearOperator:
-    """P = Z (Z'WZ)^+ Z'W for the regressors and the effects' dummies Z, or with `leftover` I - P."""
+    """P = Z (Z'WZ)^+ Z'W for the regressors and effects Z; or with `leftover`, I - P."""
     from scipy.sparse.linalg import LinearOperator
 
     rows = estimate.problem.sample.rows

@@ -66,8 +66,8 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
     logs = [logs] if isinstance(logs, str) else list(logs)
     for name in logs:
         if name not in model.formula.columns:
-            known = suggestion(str(name), model.formula.columns)
-            raise OptionError(f"`logs` names {name!r}, which the formula does not use. {known}")
+            hint = suggestion(str(name), model.formula.columns)
+            raise OptionError(f"`logs` names {name!r}, which the formula does not use. {hint}")
     fields = {
         name: at for p in design.products for v in p.variables for at, name in enumerate(v.names)
     }

@@ -71,10 +71,11 @@ def partials(estimate: Estimate, positions: list[int]) -> list[Partial]:
     effects, fitted = [str(effect) for effect in problem.sample.effects], {*estimate.model.endog}
     named = ["fitted " * (j in fitted) + term for j, term in zip(estimate.columns, terms)]
     found = []
-    for at in positions:
-        row, slope, column = estimate.lift[at], float(estimate.coef[at]), estimate.columns[at]
-        ss_x = float(1 / (row @ row))
-        x = estimate.directions @ row * ss_x
+    rows = estimate.lift[positions]
+    squares_left = 1 / np.square(rows).sum(axis=1)
+    residualised = rows @ estimate.directions.T * squares_left[:, None]
+    for at, x, ss_x in zip(positions, residualised, squares_left.tolist()):
+        slope, column = float(estimate.coef[at]), estimate.columns[at]
         centred = estimate.model.formula.intercept and at in varying
         count = len(varying) - (at in varying)
         others = [named[other] for other in varying[:5] if other != at]

@@ -55,14 +55,17 @@ class Reader:
                 f"of {self._subject()} with {basis[0].subject}, so it has no reading of its own."
             )
         related = list({c.name: c for a in atoms for u in a.uses for c in self.using[u]}.values())
-        among = [a for a in atoms if a.kind == "level" and not a.reference]
+        # A dummy is a comparison if some level lacks one, and otherwise picks out its rows.
+        among = [a for a in atoms if a.kind == "level" and not self._compares(a, column)]
         moving = [a for a in atoms if a not in among]
         where = [f"{atom.subject} is {_level(atom.level)}" for atom in among]
         if not moving:
             return self._baseline(column, where)
         above = [c for c in related if c is not column and set(atoms) <= set(c.monomial.powers)]
-        others = {a.name: a for c in above for a in c.monomial.powers if a not in atoms}
-        where += [_at_zero(atom) for atom in others.values()]
+        others = {a.name: (a, c) for c in above for a in c.monomial.powers if a not in atoms}
+        for atom, source in others.values():
+            base = self._base(atom, source) if atom.kind == "level" else ""
+            where.append(f"{atom.subject} is {base}" if base else _at_zero(atom))
         curve = {
             c.monomial.powers[moving[0]]: c.slope
             for c in (column, *above)
@@ -74,8 +77,9 @@ class Reader:
             claim = self._simple(column, moving[0])
         else:
             claim = self._interacted(column, moving, related)
-        opening = [self._holding(atoms, others.values()), where and f"where {series(where)}"]
-        text = ", ".join([*filter(None, opening), claim]) + self._caveat(at, atoms, related)  # type: ignore[list-item]
+        holding = self._holding(atoms, [atom for atom, _ in others.values()])
+        opening = filter(None, [holding, f"where {series(where)}" * bool(where)])
+        text = ", ".join([*opening, claim]) + self._caveat(at, atoms, related)
         return f"{text[0].upper()}{text[1:]}."
 
     def _subject(self) -> str:
@@ -140,6 +144,14 @@ class Reader:
             if other.name == atom.name and set(monomial.powers) - {other} == shape
         ]
         return series([_level(level) for level in (*atom.reference, *lost)], word="or")
+
+    def _compares(self, atom: Atom, column: _Column) -> bool:
+        rest = {other: power for other, power in column.monomial.powers.items() if other != atom}
+        if atom.reference:
+            return True
+        return bool(self._base(atom, column)) and any(
+            c.monomial.powers == rest for c in self.columns
+        )
 
     def _sides(self, atom: Atom, column: _Column) -> tuple[str, str] | None:
         """The two groups that a dummy tells apart."""
@@ -222,12 +234,13 @@ class Reader:
     def _interacted(self, column: _Column, moving: list[Atom], related: list[_Column]) -> str:
         powers = column.monomial.powers
         if any(powers[atom] > 1 for atom in moving):
-            bent = max(moving, key=lambda atom: powers[atom])
-            rest = series([atom.subject for atom in moving if atom != bent])
+            curved = max(moving, key=lambda atom: powers[atom])
+            rest = series([atom.subject for atom in moving if atom != curved])
             return (
-                f"the curve that associates {self.outcome.name} with {bent.name} differs with "
-                f"{rest}: its coefficient on {bent.name} to the power {powers[bent]} changes by "
-                f"{figure(column.slope)} for each unit of the term's other factors"
+                f"the curve that associates {self.outcome.name} with {curved.name} differs with "
+                f"{rest}: its coefficient on {curved.name} to the power "
+                f"{powers[curved]} changes by {figure(column.slope)} for each unit of the "
+                "term's other factors"
             )
         # A slope that differs between groups reads better than a gap that grows along a line.
         first, *between, last = sorted(moving, key=lambda atom: atom.kind in ("binary", "level"))

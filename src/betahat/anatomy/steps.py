@@ -76,5 +76,5 @@ def grow(names: tuple[str, ...], columns: Floats, skip: int, clears_outcome: boo
 
     The first `skip` are taken out of the others beforehand, and have no steps.
     """
-    triangle = np.linalg.qr(columns, mode="r")[skip : len(names) - 1, skip:]
+    triangle = np.asarray(np.linalg.qr(columns, mode="r"))[skip : len(names) - 1, skip:]
     return Tree(names[skip:], triangle / np.diag(triangle)[:, None], clears_outcome)

@@ -98,7 +98,7 @@ class Case:
             return False
         return self.over_time or abs(self.serial.correlation) >= _MATERIAL_CORRELATION
 
-    def dependence(self) -> Finding:
+    def correlation(self) -> Finding:
         """Whether errors are correlated across rows, as far as the fit can tell."""
         said = [
             f"Clustering by {g.name} makes a standard error {figure(g.ratio)} times the robust one "
@@ -133,7 +133,7 @@ class Case:
         ]
 
     def random_sample(self) -> Finding:
-        found = self.dependence()
+        found = self.correlation()
         if self.uncovered or (self.dependent_rows and not self.allows_dependence):
             return found
         if self.allows_dependence:
@@ -142,8 +142,9 @@ class Case:
                 weaker = f"different levels of {series(self.clusters)} are independent"
             return Finding(
                 "untestable",
-                f"With this fit's standard errors, the large-sample results need only that {weaker}. "
-                "The box stands for that, which depends on how the data were gathered.",
+                "With this fit's standard errors, the large-sample results need only "
+                f"that {weaker}. The box stands for that, which depends on how the data "
+                "were gathered.",
             )
         told = "It depends on how the data were gathered, which the fit cannot see."
         return Finding("untestable", f"{told} {found.evidence}".strip(), found.tests)
@@ -154,8 +155,8 @@ class Case:
             worst = max(self.uncovered, key=lambda g: g.ratio)
             names = ", ".join(map(repr, [*self.clusters, worst.name]))
             return [
-                f"Use vcov=bh.Cluster({names}): errors are correlated within {worst.name}, and this "
-                "fit's standard errors do not allow for it."
+                f"Use vcov=bh.Cluster({names}): errors are correlated within "
+                f"{worst.name}, and this fit's standard errors do not allow for it."
             ]
         if self.dependent_rows and not self.allows_dependence:
             timed = "bh.NeweyWest(time=...) if the rows are periods, or " * (self.signs is None)
@@ -219,14 +220,16 @@ class Case:
             return []
         return [
             "Look at the largest residuals with plot.residuals(): one row dominates the tails, so "
-            "large-sample intervals may be off. If it is no mistake, see what the fit is without it."
+            "large-sample intervals may be off. If it is no mistake, see what the fit "
+            "is without it."
         ]
 
     def size_advice(self) -> list[str]:
         """What to do when there is too little data for the errors that the fit uses."""
         if not self.has_residuals:
             return [
-                "The model fits every row exactly, so nothing can be tested. Add rows, or drop terms."
+                "The model fits every row exactly, so nothing can be tested. Add rows, "
+                "or drop terms."
             ]
         return list(self.covariance.notes)
 

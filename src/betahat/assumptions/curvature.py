@@ -53,8 +53,9 @@ def reset(
         return products.gram(block.appended(powers(block)), weights)
 
     gram = problem.reduce(measure)
-    inner, cross = directions.T @ gram[:-2, :-2] @ directions, directions.T @ gram[:-2, -2:]
-    along = np.linalg.lstsq(inner, cross, rcond=None)[0]
+    along = cross = directions.T @ gram[:-2, -2:]
+    if density is not None:  # under which the directions are no longer orthonormal
+        along = np.linalg.pinv(directions.T @ gram[:-2, :-2] @ directions, hermitian=True) @ cross
     norms = np.sqrt(np.maximum(gram.diagonal()[-2:], gross))
     if not norms.all():
         return None

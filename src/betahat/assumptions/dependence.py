@@ -98,7 +98,7 @@ def serial(estimate: Estimate, errors: ByRow) -> Serial | None:
     def add(block: Block) -> tuple[Floats, float, list[Floats]]:
         own = errors(block) if block.weights is None else errors(block) * np.sqrt(block.weights)
         rows = np.stack([own, products.combine(replace(block, centre=None, effects=()), outcome)])
-        return neighbours(rows[:, :-1], rows[:, 1:]), own @ own, [rows[:, [0, -1]]]
+        return neighbours(rows[:, :-1], rows[:, 1:]), float(own @ own), [rows[:, [0, -1]]]
 
     within, squares, ends = estimate.problem.reduce(add)
     edges = np.hstack(ends)

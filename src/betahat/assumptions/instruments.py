@@ -84,8 +84,8 @@ def _relevance(instruments: Instruments) -> Finding:
     if instruments.weak:
         return Finding(
             "not rejected",
-            f"{text}: the instruments do move the term, but it takes {figure(critical)} to rule out "
-            "that they are weak.",
+            f"{text}: the instruments do move the term, but it takes {figure(critical)} "
+            "to rule out that they are weak.",
         )
     return Finding("not rejected", f"{text}, above the {figure(critical)} that rules out weakness.")
 
@@ -93,7 +93,10 @@ def _relevance(instruments: Instruments) -> Finding:
 def _validity(case: Case, instruments: Instruments) -> Finding:
     test = instruments.overid
     if test is None or test.pvalue != test.pvalue:
-        why = "With no more instruments than endogenous terms, the fit makes the residuals orthogonal to them all."
+        why = (
+            "With no more instruments than endogenous terms, the fit makes the residuals "
+            "orthogonal to them all."
+        )
         return Finding("untestable", "The test could not be made." if instruments.surplus else why)
     if case.rejects(test):
         return Finding(

@@ -75,8 +75,8 @@ def _linear(case: Case) -> Finding:
     if not case.rejects(test):
         return Finding("not rejected", f"Powers of the fit add nothing. {quoted(test)}", (test,))
     text = (
-        f"The residuals bend with the fit. {quoted(test)} So this and mean independence do not both "
-        "hold, and the fit is at best a linear approximation."
+        f"The residuals bend with the fit. {quoted(test)} So this and mean independence "
+        "do not both hold, and the fit is at best a linear approximation."
     )
     if case.dependent_rows and not case.allows_dependence:
         text += " Correlated rows can also cause this: look again with errors that allow for them."
@@ -104,11 +104,12 @@ def _strict(case: Case, lagged: str | None) -> Finding:
 
 
 def _spherical(case: Case, spread: Test | None) -> Finding:
-    across = case.dependence()
+    across = case.correlation()
     if spread is None:
         return across if across.tests else Finding("untestable", "There is nothing to test it on.")
     varies = case.rejects(spread)
-    text = f"The variance {'changes' if varies else 'shows no change'} with the terms. {quoted(spread)}"
+    text = f"The variance {'changes' if varies else 'shows no change'} with the terms."
+    text += f" {quoted(spread)}"
     status = "rejected" if varies or across.status == "rejected" else "not rejected"
     return Finding(status, f"{text} {across.evidence}".strip(), (spread, *across.tests))  # type: ignore[arg-type]
 
@@ -160,11 +161,12 @@ def error_advice(case: Case, spread: Test | None) -> list[str]:
     else:
         verdict = f"Keep the standard errors as they are: {case.covariance.label}."
         verdict += " The assumptions behind classical ones are rejected." * (
-            case.rejects(spread) or case.dependence().status == "rejected"
+            case.rejects(spread) or case.correlation().status == "rejected"
         )
     if not case.allows_dependence and not advice:
         advice = [
-            "If the rows were sampled or treated in groups, use vcov=bh.Cluster(...) whatever the tests say."
+            "If the rows were sampled or treated in groups, use vcov=bh.Cluster(...) whatever "
+            "the tests say."
         ]
     return [verdict, *advice, *case.size_advice()]
 

@@ -49,7 +49,8 @@ def review(case: Case) -> Review:
         "population_rank": case.population_rank(),
         "positive_density": Finding(
             "rejected" if heaped else "not rejected",
-            f"The fit passes exactly through {counted(ties, 'row')}; with a continuous outcome it would be {k:,}.",
+            f"The fit passes exactly through {counted(ties, 'row')}; with a continuous outcome "
+            f"it would be {k:,}.",
         ),
         "fourth_moments": case.fourth_moments(),
         "constant_density": _tested(
@@ -68,7 +69,7 @@ def _window(estimate: QuantileEstimate) -> tuple[ByRow, int]:
 
     def look(block: Block) -> tuple[list[Floats], int]:
         own = residuals(block)
-        return [own[within(chosen, block)]], np.count_nonzero(own == 0)
+        return [own[within(chosen, block)]], int(np.count_nonzero(own == 0))
 
     drawn, ties = estimate.problem.reduce(look)
     sizes = np.abs(np.concatenate(drawn))
@@ -111,7 +112,8 @@ def _advice(case: Case, findings: dict[str, Finding], beyond: float) -> list[str
     if "positive_density" in rejected:
         advice.append(
             "The outcome is heaped at this quantile, so errors that rest on a density are not "
-            "reliable. Compare with vcov=bh.Bootstrap(), or model the chance of passing a threshold."
+            "reliable. Compare with vcov=bh.Bootstrap(), or model the chance of passing "
+            "a threshold."
         )
     if "constant_density" in rejected and getattr(case.option, "kind", "") == "iid":
         advice.append('Use vcov="nid" or "ker": the density is not the same in every row.')

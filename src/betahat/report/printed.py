@@ -63,10 +63,10 @@ class Printed(ABC):
 
 def wrapped(text: str, first: str = "", indent: str = "") -> str:
     """A paragraph for a terminal, after the prefix `first`."""
-    options = {"break_long_words": False, "break_on_hyphens": False}
-    return textwrap.fill(
-        _one_line(text), _ROOM, initial_indent=first, subsequent_indent=indent, **options
-    )  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(
+        _ROOM, first, indent, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(_one_line(text))
 
 
 def _one_line(text: str) -> str:

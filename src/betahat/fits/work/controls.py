@@ -78,7 +78,7 @@ class Decomposition(Printed):
         return Combination("short - full", moved, se, float(np.min(covariance.dof)))
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """One row a group: estimate, se, stat, pvalue, lower, upper, and its `share` of the move."""
+        """One row a group: estimate, se, stat, pvalue, lower, upper, and `share` of the move."""
         estimate, se, total = self.contributions, self.se, self.total
         half, stat = t_critical(level, total.dof) * se, estimate / se
         columns = {
@@ -122,7 +122,8 @@ class Decomposition(Printed):
         ]
         return [
             f"What moved the coefficient of {self.term}",
-            f"It is {figure(self.short, 4)} without these controls and {figure(self.full, 4)} with them.",
+            f"It is {figure(self.short, 4)} without these controls and "
+            f"{figure(self.full, 4)} with them.",
             Grid(["Group", "Contribution", "Std. error", "Share"], cells),
             f"Standard errors: {self._shares.covariance.label}.",
         ]
@@ -167,7 +168,7 @@ class Sensitivity(Printed):
 
     @property
     def robustness_value(self) -> float:
-        """The partial R², with both term and outcome, that takes away a share `q` of the estimate."""
+        """The partial R², with both term and outcome, that removes a share `q` of the estimate."""
         return self._exposure.robustness(self.q)
 
     @property
@@ -320,7 +321,8 @@ def _multiples(kd: Multiples, ky: Multiples | None) -> list[tuple[float, float]]
     except (TypeError, ValueError):
         pass
     raise OptionError(
-        f"`kd` and `ky` are positive numbers, or lists of them of one length; got {kd!r} and {ky!r}."
+        "`kd` and `ky` are positive numbers, or lists of them of one length; got "
+        f"{kd!r} and {ky!r}."
     )
 
 

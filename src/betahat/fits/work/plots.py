@@ -137,6 +137,8 @@ def plot_coefficients(
     """
     if isinstance(fits, Mapping):
         labels, fits = labels or list(fits), fits.values()
+    if labels is None:
+        labels = getattr(fits, "names", None)  # as `fit_many` gives them
     chosen = list(fits) if isinstance(fits, Iterable) else [fits]
     if not chosen or not all(isinstance(getattr(fit, "plot", None), Plots) for fit in chosen):
         raise OptionError("Pass one or more fits. To choose terms, write terms=[...].")
@@ -149,10 +151,12 @@ def plot_coefficients(
     intervals.interval_plot(ax, tables, rows)
     outcomes, errors = {fit.outcome for fit in chosen}, {fit.vcov_type for fit in chosen}
     title = (
-        f"Coefficients for {style.short(*outcomes, 28)}" if len(outcomes) == 1 else "Coefficients"
+        f"Coefficients for {style.short(chosen[0].outcome, 28)}"
+        if len(outcomes) == 1
+        else "Coefficients"
     )
     note = f"{100 * level:g}% intervals" + (
-        f", {style.short(*errors, 48)}" if len(errors) == 1 else ""
+        f", {style.short(chosen[0].vcov_type, 48)}" if len(errors) == 1 else ""
     )
     style.label(ax, title, "Estimate", note=note)
     return figure

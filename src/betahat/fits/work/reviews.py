@@ -58,7 +58,7 @@ class Assumptions(Mapping[str, Finding]):
         """One row a result: its `status` and the `reason`.
 
         It `holds` if its assumptions are all verified, is `standing` if none is rejected, and is
-        otherwise `not guaranteed`; or `approximate`, if it is left for the best linear approximation.
+        otherwise `not guaranteed`; or `approximate`, if it is left for the best linear fit.
         """
         rows = {name: (own.status, own.reason) for name, own in self._review.standings().items()}
         return _frame(rows, "result", "reason")

@@ -121,7 +121,11 @@ def _squares(subject: Subject, hand: ByHand) -> Markup:
             f"{number(model, 6)} + {number(left, 6)}",
             number(total, 6),
         ),
-        equation(symbols("R^2"), fraction(number(model, 6), number(total, 6)), number(statistics.share(model, total))),
+        equation(
+            symbols("R^2"),
+            fraction(number(model, 6), number(total, 6)),
+            number(statistics.share(model, total)),
+        ),
         paragraph(
             "The two normal equations tie the residuals down in two ways, so their variance "
             "divides by n − 2. If the errors are uncorrelated and have one variance, the "
@@ -145,7 +149,7 @@ def _squares(subject: Subject, hand: ByHand) -> Markup:
             fraction(f"{number(s2)} × {_six(squares)}", f"{_six(hand.weight)} × {number(sxx, 6)}"),
             number(of_intercept),
         ),
-    )  # fmt: skip
+    )
 
 
 def _properties(subject: Subject, hand: ByHand) -> list[list[object]]:

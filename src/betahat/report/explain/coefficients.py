@@ -23,6 +23,7 @@ from betahat.report.explain.subject import Subject
 from betahat.report.markup import Markup, join, tag
 from betahat.report.plots import intervals, scatter, style
 
+_LEGEND = 0.35  # inches, under a picture
 _OPEN = 10  # coefficients without a picture that are shown before the rest are folded away
 
 
@@ -106,7 +107,7 @@ def _card(subject: Subject, at: int, cloud: Cloud) -> Markup:
         paragraph(_precision(subject, at)),
         aside(anatomy),
     )
-    below = 0.45 if subject.is_simple and at else 0.0  # inches, for the legend
+    below = _LEGEND if subject.is_simple and at else 0.0
     drawn = parts.picture(draw, f"The slope of {own.term}, over the data.", below=below)
     return tag("div", tag("div", text), tag("div", drawn), class_="pair card")
 
@@ -177,7 +178,8 @@ def _event_study(subject: Subject) -> Markup | None:
         "does not show that the groups would have kept moving together afterwards.",
     )  # fmt: skip
     return join(
-        heading("Period by period"), parts.pair(text, parts.picture(draw, "The event study."))
+        heading("Period by period"),
+        parts.pair(text, parts.picture(draw, "The event study.", below=_LEGEND)),
     )
 
 

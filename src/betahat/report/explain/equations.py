@@ -162,9 +162,9 @@ def _instrumented(subject: Subject) -> Markup:
     return join(
         first,
         paragraph(
-            "This estimator takes the first-stage residuals out of the terms κ times: least squares "
-            "has κ = 0, and two stages have κ = 1. Going a little further removes most of the bias "
-            "that many instruments bring."
+            "This estimator takes the first-stage residuals out of the terms κ times: "
+            "least squares has κ = 0, and two stages have κ = 1. Going a little further "
+            "removes most of the bias that many instruments bring."
         ),
         equation(symbols(r"X_\kappa"), symbols(r"X - \kappa\,(X - \hat X)")),
         equation(symbols(r"\kappa"), number(kappa, 8)),
@@ -186,8 +186,8 @@ def _quantile(subject: Subject) -> Markup:
     ]
     return join(
         paragraph(
-            f"A residual above the fit costs τ = {tau:g} a unit, and one below it costs {1 - tau:g}. "
-            "Quantile regression picks the coefficients with the least total cost."
+            f"A residual above the fit costs τ = {tau:g} a unit, and one below it costs "
+            f"{1 - tau:g}. Quantile regression picks the coefficients with the least total cost."
         ),
         equation(
             symbols(r"S(\hat\beta)"),

@@ -42,25 +42,31 @@ def errors(subject: Subject) -> Markup:
         paragraph(
             "Another sample would give another estimate, and the standard error says how far it "
             f"would typically move. This fit's are {subject.covariance.label}. Here is that of ",
-            name(row["term"]), ".",
+            name(row["term"]),
+            ".",
         ),
         _origin(subject, at),
         notes,
         heading("Degrees of freedom"),
         _freedom(subject, row["dof"]),
         heading("From the error to the test and the interval"),
-        equation(symbols("t"), fraction(number(row["estimate"]), number(row["se"])), number(row["stat"], 3)),
+        equation(
+            symbols("t"),
+            fraction(number(row["estimate"]), number(row["se"])),
+            number(row["stat"], 3),
+        ),
         paragraph(
             f"Against Student's t on {counted(row['dof'], 'degree')} of freedom, "
-            f"{chance(row['pvalue'])}: the chance of a t this far from zero if the coefficient were "
-            f"zero. That distribution has 95% within ±{critical:.3f}, so the interval is"
+            f"{chance(row['pvalue'])}: the chance of a t this far from zero if the "
+            f"coefficient were zero. That distribution has 95% within ±{critical:.3f}, so "
+            "the interval is"
         ),
         equation(
             f"{number(row['estimate'])} ± {critical:.3f} × {number(row['se'])}",
             f"[{number(row['lower'])}, {number(row['upper'])}]",
         ),
         _compared(subject),
-    )  # fmt: skip
+    )
 
 
 def _origin(subject: Subject, at: int) -> Markup:
@@ -93,7 +99,8 @@ def _origin(subject: Subject, at: int) -> Markup:
     weighted = " Each row enters with its weight." * subject.weighted
     basis = paragraph(
         "With x̃ the part of the term that the others leave, the estimate misses β by Σx̃U / Σx̃². "
-        f"So precision comes from small errors, and from much variation of the term's own.{weighted}"
+        "So precision comes from small errors, and from much variation of the term's "
+        f"own.{weighted}"
     )
     if kind == "Classical":
         return join(
@@ -207,9 +214,15 @@ def _two_factors(units: int, n: int, free: int) -> tuple[float, Markup]:
 
 def _of_quantile(subject: Subject, at: int) -> Markup:
     how = {
-        "nid": "It is estimated for each row, from how far apart the fits at two neighbouring quantiles lie there.",
+        "nid": (
+            "It is estimated for each row, from how far apart the fits at two neighbouring "
+            "quantiles lie there."
+        ),
         "ker": "It is estimated for each row by a kernel, from how near zero the residual is.",
-        "iid": "It is taken to be the same in every row, and estimated from the spacing of the residuals nearest zero.",
+        "iid": (
+            "It is taken to be the same in every row, and estimated from the spacing of the "
+            "residuals nearest zero."
+        ),
     }.get(getattr(subject.option, "kind", ""))
     clustered = how is None
     middle = r"\Sigma_g\,S_g S_g^\top" if clustered else r"\tau(1 - \tau)\,X^\top\!X"

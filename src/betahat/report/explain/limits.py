@@ -39,10 +39,12 @@ def assumptions(subject: Subject) -> Markup:
         ]
         for key, left in review.standings().items()
     ]
+    approximate = "An approximate one is about the best linear approximation to the true curve. "
+    approximate *= "approximate" in review.statuses().values()
     key = paragraph(
         "Each result follows from the one above it and the assumptions beside it. A result is "
         "standing if none of those is rejected. The conditions are sufficient, not necessary: "
-        f"a result that is not guaranteed may still be true. {review.scope}"
+        f"a result that is not guaranteed may still be true. {approximate}{review.scope}"
     )
     advice = parts.callout(heading("What to do"), parts.bullets(review.advice))
     return join(
@@ -145,9 +147,9 @@ def _confounder(subject: Subject) -> Markup | None:
     loosened = exposure.robustness(1.0, 0.05)
     text = join(
         paragraph(
-            f"To bring the coefficient of {term} to zero, an omitted variable would have to explain "
-            f"{percent(exposure.robustness(1.0))} of the variation left in both {term} and "
-            f"{outcome}. ",
+            f"To bring the coefficient of {term} to zero, an omitted variable would "
+            f"have to explain {percent(exposure.robustness(1.0))} of the variation left in "
+            f"both {term} and {outcome}. ",
             f"At {percent(loosened)}, the 95% interval would include zero."
             if loosened
             else "The 95% interval includes zero already.",

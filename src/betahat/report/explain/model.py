@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from betahat.anatomy import geometry
 from betahat.anatomy.terms import slopes
@@ -90,7 +90,7 @@ def _error(subject: Subject) -> str:
     return text
 
 
-def long_table(header: list[str], rows: list[list[object]], noun: str) -> Markup:
+def long_table(header: list[str], rows: Sequence[Sequence[object]], noun: str) -> Markup:
     """A table whose first rows are open, and whose others are a click away."""
     if len(rows) <= _OPEN_ROWS + 5:
         return parts.table(header, rows) if rows else Markup()
@@ -133,7 +133,7 @@ def sample(subject: Subject) -> Markup:
     )
 
 
-def _described(labels: dict[str, str], text: str) -> Markup:
+def _described(labels: Mapping[str, str], text: str) -> Markup:
     label = tag("div", str(labels[text])[:48], class_="small") if text in labels else None
     return join(name(text), label)
 

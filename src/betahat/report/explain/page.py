@@ -59,7 +59,8 @@ def document(title: str, body: Markup) -> Markup:
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
     head = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}"><link rel="icon" href="data:,">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        '<link rel="icon" href="data:,">'
     )
     page = (
         tag("head", head, tag("title", short(title, 120))),

@@ -28,7 +28,6 @@ def contour_plot(
 
     `names` are the term's and the outcome's; `bounds` are confounders to mark, by label.
     """
-    from matplotlib.ticker import PercentFormatter
 
     def surface(with_term: np.ndarray | float, with_outcome: np.ndarray | float) -> np.ndarray:
         estimate = exposure.adjusted(with_term, with_outcome)
@@ -51,14 +50,13 @@ def contour_plot(
     places = {"as fitted": (0.0, 0.0), **marked}
     for at, (label, place) in enumerate(places.items()):
         text = style.plain(f"{style.short(label, 24)}: {figure(float(surface(*place)))}")
-        look = style.series(at) | {"color": BLUE if at else INK}
+        look = style.series(at)
+        look["color"] = BLUE if at else INK
         ax.plot(*place, linestyle="none", markersize=6, clip_on=False, label=text, zorder=5, **look)
     if marked:
-        style.legend(
-            ax, loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, columnspacing=1.0
-        )
+        style.legend_below(ax, 2)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
     ax.grid(False)
     term, outcome = (style.short(name, 20) for name in names)
     lost = "the test no longer rejects" if of_t else f"the estimate passes {brief(threshold, 3)}"
@@ -67,7 +65,8 @@ def contour_plot(
         f"{'t' if of_t else 'Slope'} of {term}, given a confounder",
         f"Its partial R² with {term}",
         f"Its partial R² with {outcome}",
-        f"Past the dashes, {lost}\nRobustness value: {percent(exposure.robustness(1.0))} to reach 0",
+        f"Past the dashes, {lost}\n"
+        f"Robustness value: {percent(exposure.robustness(1.0))} to reach 0",
     )
 
 
@@ -76,4 +75,6 @@ def _levels(heights: np.ndarray, threshold: float) -> list[float]:
 
     low, high = np.quantile(heights, [0.03, 1])
     levels = MaxNLocator(8).tick_values(low, high)
-    return [level for level in levels if abs(level - threshold) > (high - low) / 30]
+    # A contour near the fitted value would hug the axes, and one near the threshold would hide it.
+    avoided = np.array([threshold, heights[0, 0]])
+    return [level for level in levels if np.abs(level - avoided).min() > (high - low) / 20]

@@ -62,7 +62,7 @@ def event_plot(ax: Axes, study: Events, table: pd.DataFrame, outcome: str, note:
             )
     for zeros, marker, label in (
         (study.references, "o", "reference"),
-        (study.dropped, "x", "dropped as collinear"),
+        (study.dropped, "x", "collinear"),
     ):
         if zeros:
             ax.plot(
@@ -81,7 +81,7 @@ def event_plot(ax: Axes, study: Events, table: pd.DataFrame, outcome: str, note:
         ax.locator_params(axis="x", integer=True, nbins=12)
         ax.ticklabel_format(axis="x", useOffset=False)
     if ax.get_legend_handles_labels()[0]:
-        style.legend(ax)
+        style.legend_below(ax, 4)
     notes = f"{note}\n{_pretrend(study.pretrend)}"
     title = f"Event study of {style.short(outcome, 30)}"
     style.label(ax, title, style.short(study.time), "Difference from the reference", notes)
@@ -89,8 +89,8 @@ def event_plot(ax: Axes, study: Events, table: pd.DataFrame, outcome: str, note:
 
 def _pretrend(test: Test | None) -> str:
     if test is None:
-        return "No earlier period has a coefficient, so there is no pre-trend test"
+        return "No pre-trend test: no earlier period has a coefficient"
     if np.isnan(test.stat):
-        return "No pre-trend test: the earlier coefficients' covariance is singular"
+        return "No pre-trend test: its covariance is singular"
     shown = f"F({test.df[0]:,.0f}, {test.df[1]:,.0f}) = {figure(test.stat)}"
-    return f"Pre-trend test, all earlier periods zero: {shown}, {chance(test.pvalue)}"
+    return f"Joint pre-trend test: {shown}, {chance(test.pvalue)}"

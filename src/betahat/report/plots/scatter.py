@@ -108,7 +108,7 @@ def fit_plot(
             ax.plot(x, y + sign * wide, "--", color=INK, linewidth=0.9, label=label)
     if sigma is None:
         _frame_means(ax, curve.cloud, lambda at: np.interp(at, x, y))
-    style.legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3, columnspacing=1.0)
+    style.legend_below(ax, 3)
     across, up = style.short(curve.name, 30), style.short(outcome, 30)
     notes = ["Line and points have the other terms at their means" * curve.adjusted]
     note = "\n".join(filter(None, [*notes, describe_cloud(curve.cloud)]))

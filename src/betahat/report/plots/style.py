@@ -75,6 +75,15 @@ def legend(ax: Axes, **options: Any) -> None:
     ax.legend(**(quiet | options))
 
 
+def legend_below(ax: Axes, columns: int) -> None:
+    """A legend under the axis label, where it can hide no data."""
+    from matplotlib.transforms import ScaledTranslation
+
+    lowered = ax.transAxes + ScaledTranslation(0, -0.45, ax.figure.dpi_scale_trans)  # inches
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": lowered}
+    legend(ax, ncols=columns, columnspacing=1.0, handletextpad=0.4, **place)
+
+
 def reference(ax: Axes, *, x: float | None = None, y: float | None = None) -> None:
     """A thin line to judge against, such as zero or the true value."""
     if x is not None:
