@@ -45,6 +45,7 @@ INDEX = """<!doctype html>
 body {{ font: 17px/1.5 system-ui, sans-serif; color: #23343a; max-width: 44rem;
        margin: 3rem auto; padding: 0 1rem; }}
 li {{ margin: 1.6rem 0; }}
+h1 {{ font-size: 1.7rem; line-height: 1.2; }}
 h2 {{ font-size: 1.15rem; margin: 0; }}
 li p {{ margin: 0.2rem 0; }}
 a {{ color: #005a8e; margin-right: 1rem; }}
