@@ -103,3 +103,10 @@ def test_an_answer_that_is_not_proved_is_refused(monkeypatch):
     monkeypatch.setattr(pooled, "MOST_PASSES", 1)
     with pytest.raises(bh.ConvergenceError, match="could not prove"):
         bh.quantile("y ~ x + d", large("cauchy"))
+
+
+def test_many_dense_columns(monkeypatch):
+    random = np.random.default_rng(0)
+    data = {"X": random.normal(size=(25_000, 32)), "y": random.standard_t(3, 25_000)}
+    asked = ("y ~ X", data, [0.3], "ker")
+    assert_same(bh.quantile_process(*asked), whole(monkeypatch, *asked))

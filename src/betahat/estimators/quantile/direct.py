@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.errors import ConvergenceError
 from betahat.estimators.quantile.interior import approach
-from betahat.estimators.quantile.rows import Rows
+from betahat.estimators.quantile.rows import Rows, gather
 from betahat.estimators.quantile.simplex import Point, Program, Vertex, minimise, settle_ties
 from betahat.numerics.arrays import Floats
 
@@ -53,9 +53,27 @@ def search(program: Program, start: Point, nearest: int = 0) -> Vertex | None:
     """`minimise` from a start that may be some way off."""
     rows = program.rows
     if rows.x.width >= WIDE:
-        start = Point(approach(rows, program.pull, start.coef), start.lean)
+        coef = _approach_nearest(program, start.coef, nearest) if program.compiled else None
+        start = Point(
+            approach(rows, program.pull, start.coef) if coef is None else coef, start.lean
+        )
         nearest = 4 * rows.x.width
     return minimise(program, start, nearest if len(rows) > 1500 else 0)
+
+
+def _approach_nearest(program: Program, start: Floats, count: int) -> Floats | None:
+    """`approach` on the rows nearest to `start`, with the rest pooled; None if they do not do."""
+    rows, k = program.rows, len(start)
+    # Among the nearest rows, some level of a large factor would nearly always have too few.
+    if len(rows.x.places) or not 10 * k <= count <= len(rows) // 2:
+        return None
+    resid = rows.y - rows.x.fitted(start)
+    distance = np.abs(resid) / rows.reach
+    far = distance > np.partition(distance, count)[count]
+    pull = program.pull + rows.x.total(np.copysign(rows.cost, resid) * far) / 2
+    coef = approach(gather((rows, np.flatnonzero(~far))), pull, start)
+    crossed = far & ((rows.y > rows.x.fitted(coef)) != (resid > 0))
+    return coef if coef is not start and np.count_nonzero(crossed) <= k else None
 
 
 def sweep(
@@ -70,7 +88,10 @@ def sweep(
         rank = int(tau * len(resid))
         resid.partition(rank)
         start = Point(point.coef + resid[rank] * level, point.lean)
-        nearest = n // 4 if last is None else int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
+        if last is None:
+            nearest = n // 4 if k < WIDE else 0
+        else:
+            nearest = int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
         program = Program.at(tau, rows, compiled)
         vertex = search(program, start, nearest)
         if vertex is None:

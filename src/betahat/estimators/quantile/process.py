@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -55,7 +54,7 @@ def differences(
         )
     steps = np.diff(np.eye(count), axis=0)
     values = (steps @ np.array([estimate.coef[chosen] for estimate in estimates])).ravel()
-    joint = replace(errors.each[0], core=errors.joint(), unknown=None)
+    joint = Covariance(errors.joint(), errors.each[0].dof, errors.each[0].label)
     return values, np.kron(steps, lift).astype(np.float64), joint
 
 

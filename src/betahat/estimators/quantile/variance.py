@@ -16,7 +16,7 @@ from betahat.moments.estimate import Estimate, Scores
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 from betahat.variance import Bootstrap, Cluster, Covariance, Vcov
-from betahat.variance.cluster import FEW_CLUSTERS, few_clusters
+from betahat.variance.cluster import FEW_CLUSTERS
 
 _LABELS = {
     "nid": "nid (Hendricks and Koenker's local densities)",
@@ -93,8 +93,7 @@ def _mind_clusters(covariance: Covariance) -> Covariance:
     if min(covariance.counts.values(), default=FEW_CLUSTERS) >= FEW_CLUSTERS:
         return covariance
     name, count = min(covariance.counts.items(), key=lambda item: item[1])
-    theirs = few_clusters(name, count, len(covariance.counts) == 1)
-    notes = [note for note in covariance.notes if note not in theirs]
+    notes = [note for note in covariance.notes if "wild_bootstrap" not in note]
     ours = f"With only {count} clusters of {name}, intervals tend to be too narrow."
     return replace(covariance, notes=(ours, *notes))
 
