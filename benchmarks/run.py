@@ -31,6 +31,7 @@ AREAS = {
     "files": "Files",
     "many": "Many models",
     "explain": "Reports",
+    "lab": "The lab",
     "scale": "Beyond memory",
     "breadth": "Other inputs, and methods after a fit",
 }

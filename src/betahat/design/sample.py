@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from betahat.absorb.effects import KERNEL_ROWS
 from betahat.design.design import Design, build_design, check_finite
 from betahat.design.expressions import Node, column
 from betahat.design.formula import Absorbed
@@ -29,6 +30,7 @@ from betahat.sources.streams.budget import naming
 
 COMPILED_CELLS = 2**20  # past this many numbers, loading numba is repaid
 _QUANTILES = 9
+_HELD_ROWS = 2**15
 _COMPUTED_CELLS = 2**20  # the most numbers that one block's transforms make
 
 
@@ -105,15 +107,26 @@ class Sample:
         """The number of rows in use."""
         return self.counts.used
 
+    @functools.cached_property
+    def _only(self) -> Block | None:
+        """The one block of a small sample, which is kept: to make it again costs more than a pass."""
+        if self.encoder.compiled or self.source.streamed or self.rows > _HELD_ROWS:
+            return None
+        return self.encoder.block(self.source.whole("a small sample"))
+
     def head(self, count: int) -> Block:
         """Some early rows. From a cluster, which keeps its rows, each column's quantiles."""
         encoder = self.encoder
+        if self._only is not None and self.rows <= count:
+            return self._only
         if not self.source.remote:
             return encoder.block(self.source.head(count))
         return self.source.probe(count, lambda rows: _quantiles(encoder.block(rows)))
 
     def fold(self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
         """Summarise runs of blocks and add the summaries; see `Source.fold`."""
+        if self._only is not None:
+            return summarise((self._only,))
         encoder = self.encoder
         return self.source.fold(lambda run: summarise(encoder.blocks(run)), least_rows)
 
@@ -203,7 +216,9 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
     asked, scope, source = opened.request, opened.scope, opened.source
     names = scope.inputs(opened.variables())
     # A cluster's workers read whole partitions, so there the search costs no more reading.
-    large = not source.remote if source.streamed else not source.private
+    large = (
+        not source.remote if source.streamed else not source.private or source.count > _HELD_ROWS
+    )
     trusted = _trusted(opened) if trusting and large else set()
     searched = [name for name in names if name not in trusted]
     reasons: Counter[str] = Counter()
@@ -238,6 +253,7 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
             groups[name], source = identify(variables, scope, source)
     design, source = build_design(asked.formulas, scope, source)
     compiled = not source.private or source.count * len(design.names) > COMPILED_CELLS
+    compiled |= bool(effects) and source.count >= KERNEL_ROWS  # which load numba anyway
     keys_by_name = {name: group.key for name, group in groups.items()}
     encoder = Encoder(design, asked.weights, asked.freq, keys_by_name, compiled)
     nobs, weight_total, log_weights = int(totals[0]), float(totals[1]), float(totals[2])

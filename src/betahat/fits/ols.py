@@ -91,8 +91,11 @@ class OlsFit(Fit):
         """The hat matrix's diagonal, absorbed effects included; of one copy of a repeated row."""
         return self._by_row(self._leverage, "leverage")
 
-    def fixef(self) -> dict[str, pd.Series]:
-        """The absorbed effects' values: a Series by level for each effect and each varying slope."""
+    def fixef(self) -> effects.FixedEffects:
+        """The absorbed effects' values: a dict with a Series by level for each effect and slope.
+
+        Its `normalisation`, `components` and `unique` say which values can be compared.
+        """
         return effects.fixef(self._estimate)
 
     def f_test(self) -> Test:

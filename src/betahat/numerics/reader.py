@@ -20,6 +20,7 @@ TYPES = {
 TYPES[np.dtype(bool)] = TYPES[np.dtype("u1")]
 _CACHED_CELLS = 2**16  # a slab of this many float64 stays in a core's cache
 _FAR_CELLS = 2**17  # a table of more than this many does not
+_NARROW = 16
 _WIDE = 400  # past this many columns BLAS multiplies faster than the sweep does
 
 Groups = Sequence[tuple[Coded, Floats]]
@@ -37,7 +38,7 @@ class Reader:
     def fill(self, start: int, out: Floats) -> None:
         """Write the rows from `start` on into `out`, which is (m, rows) and contiguous."""
         rows = slice(start, start + out.shape[1])
-        j = 0
+        j, centre = 0, self.block.centre
         for piece in self.block.pieces:
             if isinstance(piece, Coded):
                 dummies = out[j : j + piece.size]
@@ -46,10 +47,8 @@ class Reader:
                     dummies *= piece.values[rows]
                 j += piece.size
             else:
-                out[j] = piece[rows]
+                np.subtract(piece[rows], 0.0 if centre is None else centre[j], out[j], dtype=float)
                 j += 1
-        if self.block.centre is not None:
-            out -= self.block.centre[:, None]
         for effect, table in self.block.effects:
             fitted = table.take(effect.codes[rows], axis=0).T
             out[: len(fitted)] -= fitted if effect.values is None else fitted * effect.values[rows]
@@ -71,8 +70,12 @@ class Reader:
             factor = _factor(slab, None if scale is None else np.sqrt(scale[rows]), times)
             if factor is not None:
                 slab *= factor
-            total += slab @ slab.T
-        return total
+            if self.width > _NARROW:
+                total += slab @ slab.T
+            else:  # for so few columns, BLAS's general product is twice as fast as its symmetric one
+                total[1:] += slab[1:] @ slab.T
+                total[0, 0] += slab[0] @ slab[0]
+        return _symmetric(total)
 
     def add_group_sums(self, groups: Groups, scale: Floats | None, times: Floats | None) -> None:
         """Add scale_i (z_i @ times) value_i z_i to row code_i of each table."""
@@ -81,18 +84,23 @@ class Reader:
             if factor is not None:
                 slab *= factor
             for coded, table in groups:
-                part = coded.cut(rows)
-                values = slab if part.values is None else slab * part.values
-                if (part.codes < 0).any():
-                    values, part = values[:, part.codes >= 0], part.cut(part.codes >= 0)
-                cells = part.codes.astype(np.intp) * self.width + np.arange(self.width)[:, None]
-                np.add.at(table.reshape(-1), cells.ravel(), values.ravel())
+                codes = coded.codes[rows].astype(np.intp)
+                values = slab if coded.values is None else slab * coded.values[rows]
+                if codes.min() < 0:  # such a row adds a zero to the last level
+                    values = np.where(codes < 0, 0.0, values)
+                for sums, column in zip(table.T, values):
+                    np.add.at(sums, codes, column)
 
     def sums_and_gram(self, groups: Groups, scale: Floats | None) -> Floats:
         """`add_group_sums`, then `gram`."""
         self.add_group_sums(groups, scale, None)
         self.watch = False
         return self.gram(scale, None)
+
+
+def _symmetric(lower: Floats) -> Floats:
+    order = np.arange(len(lower))
+    return np.where(order[:, None] >= order, lower, lower.T)
 
 
 def _factor(slab: Floats, scale: Floats | None, times: Floats | None) -> Floats | None:
@@ -190,8 +198,7 @@ class CompiledReader(Reader):
     def _gram(self, scale: Floats | None, times: Floats | None, groups: Groups) -> Floats:
         total = np.zeros((self.padded, self.padded))
         self.sweep(0, scale, times, products=total, groups=groups)
-        total = total[: self.width, : self.width]
-        return np.where(np.tri(self.width, dtype=bool), total, total.T)
+        return _symmetric(total[: self.width, : self.width])
 
     def add_group_sums(self, groups: Groups, scale: Floats | None, times: Floats | None) -> None:
         self.sweep(0, scale, times, groups=groups)

@@ -18,7 +18,7 @@ from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Mask
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.sources.base import Labels, Rows, S, Source, Table, total
-from betahat.sources.columns import Column, Kind, kind_of, private_copy
+from betahat.sources.columns import Column, Kind, kind_of, private_copies, private_copy
 from betahat.sources.identifiers import Identifier, factorise
 
 BLOCK_ROWS = 2**17
@@ -69,7 +69,7 @@ class MemoryTable(Table):
         length = len(next(iter(columns.values()), ()))
         small = sum(column.size for column in columns.values()) <= SMALL_CELLS
         if small and not self.owned:
-            columns = {name: private_copy(column) for name, column in columns.items()}
+            columns = private_copies(columns)
         kinds = {name: kind_of(column) for name, column in columns.items()}
         width = sum(column.size for column in columns.values()) // max(length, 1)
         step = _even_step(length, width)
