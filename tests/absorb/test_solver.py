@@ -153,11 +153,14 @@ def test_leverage_is_refused_past_its_limit_unless_links_are_thin(monkeypatch):
     assert chain.leverage().sum() == pytest.approx(14_000)
 
 
-def test_a_slope_on_a_large_offset_keeps_its_digits():
+@pytest.mark.parametrize(("offset", "unit"), [(1e12, 1), (0, 1e170), (0, 1e-170)])
+def test_a_slope_keeps_its_digits_in_any_units(offset, unit):
     random = np.random.default_rng(6)
-    unit, time = random.integers(0, 9, 200), random.integers(0, 50, 200) * 1.0
+    firm, time = random.integers(0, 9, 200), random.integers(0, 50, 200) * 1.0
     columns = random.normal(size=(200, 2))
-    plain, shifted = (Absorber([effect(unit, t)]).project(columns) for t in (time, time + 1e12))
+    plain, shifted = (
+        Absorber([effect(firm, t)]).project(columns) for t in (time, time * unit + offset)
+    )
     np.testing.assert_allclose(shifted, plain, atol=1e-12)
 
 

@@ -42,7 +42,7 @@ class Effect:
 class Part:
     """One column per level: `values` on the level's rows (ones if None), and zero elsewhere.
 
-    The parts of one effect are orthogonal. A slope's `values` are its variable less
+    The parts of one effect are orthogonal. A slope's `values` are its variable over `unit`, less
     `loadings[j][codes]` times the values of the effect's part j, for each earlier part.
     """
 
@@ -50,6 +50,7 @@ class Part:
     values: Floats | None
     squares: Floats  # (size,) weighted sums of squared values; 0 where there is nothing to fit
     loadings: tuple[Floats, ...] = ()
+    unit: float = 1.0  # a power of two that keeps the variable's squares within float64
 
     @property
     def size(self) -> int:
@@ -131,7 +132,8 @@ def split(effect: Effect, counts: NDArray[np.uint32], weights: Floats | None) ->
     totals = counts.astype(np.float64) if weights is None else level_sums(codes, size, weights)
     parts = [Part(codes, None, totals)]
     for variable in effect.slopes:
-        values = np.array(variable, dtype=np.float64)
+        unit = math.ldexp(0.5, math.frexp(max(variable.max(), -variable.min()))[1])
+        values = np.divide(variable, unit, dtype=np.float64)
         loadings = [np.zeros(size) for _ in parts]
         # The second round removes what rounding left of a large mean, such as a date's.
         for _ in range(2):
@@ -146,7 +148,7 @@ def split(effect: Effect, counts: NDArray[np.uint32], weights: Floats | None) ->
         if flat.any():
             squares[flat] = 0.0
             values[flat[codes]] = 0.0
-        parts.append(Part(codes, values, squares, tuple(loadings)))
+        parts.append(Part(codes, values, squares, tuple(loadings), unit))
     return parts
 
 

@@ -88,7 +88,7 @@ class EffectValues:
                 earlier = [np.ones(len(known))]
             else:
                 terms = [loading[level] * old for loading, old in zip(part.loadings, earlier)]
-                values = slopes[e][len(earlier) - 1] - np.sum(terms, axis=0)
+                values = slopes[e][len(earlier) - 1] / part.unit - np.sum(terms, axis=0)
                 flat = part.squares[level] == 0
                 known &= ~flat | (np.abs(values) <= 16 * FLAT * np.abs(terms).sum(axis=0))
                 earlier.append(np.where(flat, 0.0, values))
@@ -155,8 +155,8 @@ def _plain(
         for j, loading in enumerate(absorber.basis[own[k]].loadings):
             # Variable k is its part plus loading * part j, so part j has had that much.
             plain[j] -= loading * plain[k]
-    varies = [absorber.basis[p].squares > 0 for p in own]
-    return plain[0], tuple(np.where(varies[k], plain[k], np.nan) for k in range(1, len(own)))
+    sloped = zip(plain[1:], (absorber.basis[p] for p in own[1:]))
+    return plain[0], tuple(np.where(part.squares > 0, b / part.unit, np.nan) for b, part in sloped)
 
 
 def _pin_first_levels(
