@@ -16,7 +16,6 @@ from numba.extending import intrinsic, lower_builtin, type_callable
 
 from betahat.numerics.lanes import Lanes
 
-
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 
 

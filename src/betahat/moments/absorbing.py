@@ -96,7 +96,7 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
             if netted is not None:
                 effects = Effects(absorber, solution, gross)
                 return Measured(netting, netted, squares, fingerprint, effects)
-        del sums
+        sums = ()  # as large as the tables
         gram, _ = Columns(sample, netting).gram()
         left, error = np.sqrt(gram.diagonal()), solution.error
         short = error > np.maximum(_TOLERANCE * left, 2 * solution.floor)
