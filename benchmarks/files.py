@@ -64,7 +64,8 @@ def large_csv(work, columns, used, decimals):
             },
             target=2,
             against="pandas+fereg",
-            note="Whole processes, imports included. usecols is pandas given the columns by hand.",
+            note="Whole processes, imports included. usecols is pandas given the columns by hand. "
+            "pandas 3.1 parses on all cores, about as fast as Arrow, which betahat uses.",
         )
 
 

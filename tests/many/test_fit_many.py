@@ -154,6 +154,17 @@ def test_groups(panel):
             assert_same(fits[f"{at}, region={region}"], bh.ols(formula, rows, bh.Cluster("firm")))
 
 
+def test_groups_of_a_stream(panel, tmp_path, monkeypatch):
+    monkeypatch.setattr("betahat.sources.streams.source.LOADED_CELLS", 0)
+    for part in range(2):
+        panel.iloc[part::2].to_parquet(tmp_path / f"{part}.parquet")
+    held, streamed = (
+        bh.fit_many(["y ~ x", "y + y2 ~ x | year"], data, "region", vcov=bh.Cluster("firm"))
+        for data in (panel, tmp_path / "*.parquet")
+    )
+    pd.testing.assert_frame_equal(streamed.vcov, held.vcov)
+
+
 def test_groups_keep_a_categorys_order_and_leave_out_rows_with_none(panel):
     region = panel.region.where(panel.region != "North").astype(
         pd.CategoricalDtype(["West", "East"])

@@ -33,6 +33,7 @@ from betahat.sources.files.written import SAMPLE_ROWS, WrittenReader
 # The rarer a character is inside a column's name, the sooner it is taken as the separator.
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
+_LEAST_SAMPLE = 30  # lines, however wide
 
 
 class DelimitedReader(WrittenReader):
@@ -51,7 +52,12 @@ class DelimitedReader(WrittenReader):
 
     def _read_top(self, data: bytearray, wanted: Collection[str]) -> None:
         file = self.file
-        raw = list(islice(_physical_lines(data), (file.header or SEARCHED_ROWS) + SAMPLE_ROWS))
+        raw, size = [], 0
+        for line in islice(_physical_lines(data), (file.header or SEARCHED_ROWS) + SAMPLE_ROWS):
+            raw.append(line)
+            size += len(line)
+            if size > _SAMPLE_BYTES and len(raw) > (file.header or 0) + _LEAST_SAMPLE:
+                break
         top = [line.encode("utf-8", "surrogateescape").decode(errors="replace") for line in raw]
         if not any(line.strip() for line in top):
             raise DataError(f"{file.name} is empty.")
@@ -134,6 +140,10 @@ class DelimitedReader(WrittenReader):
                 break
         if columns is None:
             columns = self._by_line(stretch, list(types))
+        for at, column in columns.items():
+            if types[at] == pa.int64() and column.type == pa.float64():
+                with suppress(pa.ArrowInvalid):  # unless this is the column that has a fraction
+                    columns[at] = column.cast(pa.int64())
 
         def line(row: int) -> int:
             return next(islice(self._records(stretch), row, None))[0] + self._lines_before(stretch)

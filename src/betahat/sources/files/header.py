@@ -35,12 +35,13 @@ def header_line(lines: Sequence[str], wanted: Collection[str]) -> int:
     A name that stands between spaces may be a word of a title, so it counts for less.
     """
     names = {_folded(name) for name in wanted}
-    parts = [part for name in wanted for part in _cells(name)]
+    parts = {_folded(part) for name in wanted for part in _cells(name)}
 
     def merit(at: int) -> tuple[int, int, int]:
-        cells = _cells(lines[at])
-        words = 0 if len(cells) > 1 else len(names & set(_folded(lines[at]).split()))
-        found = mentions(cells, parts)
+        line = _folded(lines[at].replace("\t", ","))
+        cells = _cells(line)
+        words = 0 if len(cells) > 1 else len(names.intersection(line.split()))
+        found = len(parts.intersection(map(str.strip, cells)))
         return 2 * found if found else words, bool(cells), len(cells)
 
     best = max(range(len(lines)), key=merit)

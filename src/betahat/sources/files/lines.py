@@ -49,7 +49,9 @@ def encoding_of(stored: Stored) -> str:
 
 def count(data: bytearray | memoryview, byte: bytes) -> int:
     """`data.count(byte)`, several times quicker and without holding the interpreter's lock."""
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == byte[0]))
+    view, step = np.frombuffer(data, np.uint8), 1 << 19  # so that each comparison stays in cache
+    parts = (view[at : at + step] for at in range(0, len(view), step))
+    return sum(int(np.count_nonzero(part == byte[0])) for part in parts)
 
 
 def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
