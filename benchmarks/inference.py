@@ -99,7 +99,8 @@ def two_way(frame, second):
 def series(frame):
     peers = {
         "fereg": fereg(frame, "NW", time_id="t", lag=12),
-        "fixest": fixest(frame, "NW(12) ~ t"),
+        # On one thread: on two, fixest 0.14 gives other errors than it and sandwich do on one.
+        "fixest": in_r(frame, FIXEST.replace("cores", "1"), f"se(feols({MODEL}, d, NW(12) ~ t))"),
         "statsmodels": statsmodels(frame, "HAC", maxlags=12, use_correction=True),
     }
     return ours(frame, bh.NeweyWest("t", lag=12)), peers
@@ -187,7 +188,7 @@ RACES = [
     ("Newey-West, panel", within_units, (1_000, 1_000_000), 1e-6),
     ("Newey-West, shuffled panel", lambda d: within_units(d, True), (1_000_000,), 1e-6),
     ("Driscoll-Kraay", driscoll_kraay, (1_000, 1_000_000), 1e-6),
-    ("Conley, 100 km", conley, (1_000, 50_000), 1e-3),
+    ("Conley, 100 km", conley, (1_000, 50_000), 1e-6),
     ("CR2, 50 clusters", cr2, (1_000, 10_000), 1e-6),
     ("CR3, 50 clusters", cr3, (1_000, 1_000_000), 1e-6),
     ("CR3, clusters of ten", lambda d: cr3(d, "unit"), (1_000_000,), 1e-6),

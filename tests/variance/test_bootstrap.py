@@ -63,3 +63,14 @@ def test_a_term_that_some_resamples_lack_uses_the_others():
         jumps += [coef["d"]] if "d" in coef else []
     assert len(jumps) < len(slopes)
     np.testing.assert_allclose(fit.se[["x", "d"]], [np.std(slopes, ddof=1), np.std(jumps, ddof=1)])
+
+
+@pytest.mark.parametrize("effects", ["", "mover"])
+def test_seeded_cluster_draws_do_not_depend_on_row_order(effects):
+    data = panel(3, n=300, clusters=20).assign(g=lambda d: "cluster " + d.g.astype(str))
+    one, other = (
+        bh.ols(formula(effects), rows, bh.Bootstrap(9, "g", 0)) for rows in (data, data[::-1])
+    )
+    np.testing.assert_allclose(one.se, other.se)
+    limits = [fit.wild_bootstrap("x", reps=99, seed=0).confint() for fit in (one, other)]
+    np.testing.assert_allclose(*limits)

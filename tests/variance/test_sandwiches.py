@@ -113,7 +113,7 @@ def test_conley(kernel, weights):
     dense = Dense.of(data, "year", **weights)
     apart = distances(dense.data.lat.to_numpy(), dense.data.lon.to_numpy()) / 90
     near = apart <= 1 if kernel == "uniform" else np.maximum(1 - apart, 0)
-    close(fit.vcov, sandwich(dense, near) * (fit.nobs - 1) / fit.df_resid)
+    close(fit.vcov, sandwich(dense, near) * fit.nobs / fit.df_resid)
 
 
 @pytest.mark.parametrize("taper", [False, True])

@@ -23,7 +23,7 @@ from betahat.sources.streams.budget import naming
 from betahat.variance import Bootstrap, Cluster, Vcov, replicates
 from betahat.variance.base import check_column, check_seed, check_whole, fixed_seed, ratio
 from betahat.variance.bootstrap import MOST_REPS
-from betahat.variance.cluster import cluster_count, cr1_factor
+from betahat.variance.cluster import cluster_count, cluster_ranks, cr1_factor
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.robust import Classical, Robust
 from betahat.variance.sums import Grouping
@@ -144,7 +144,8 @@ def bootstrap(
         estimate = estimate.extended(Needs(identifiers=(name,)))
         count = cluster_count(estimate.problem.sample, name)
         grouping, factor = Grouping(count, {name: count}), cr1_factor(estimate, [name])
-    draws = Draws(grouping.count, int(reps), weights.lower(), fixed_seed(seed))
+    ranks = None if name is None else cluster_ranks(estimate.problem.sample, name)
+    draws = Draws(grouping.count, int(reps), weights.lower(), fixed_seed(seed), ranks)
 
     own = replicates.frame(estimate)
     tested, shift, unit = _standardised(null.jacobian @ own.lift, null.values, null.text)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.numerics.arrays import Floats, Mask
+from betahat.numerics.arrays import Codes, Floats, Mask
 from betahat.numerics.threads import map_ordered, single_blas
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _CHUNK_CELLS = 2**16
 _MOST_CELLS = 2**21  # past the cache, a chunk still has some draws if memory allows
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Draws:
     """One multiplier per cluster and draw, made again from the seed whenever they are needed."""
 
@@ -35,6 +35,7 @@ class Draws:
     reps: int
     weights: str
     seed: int
+    ranks: Codes | None = None  # which of the random rows each cluster takes
 
     @property
     def exhaustive(self) -> bool:
@@ -56,11 +57,19 @@ class Draws:
                 places = len(values) ** np.arange(self.clusters)[:, None]
                 return work(values[np.arange(start, start + shape[1]) // places % len(values)])
             random = np.random.default_rng([self.seed, start])
-            if len(values) > 2:
-                return work(values.take(random.integers(len(values), size=shape, dtype=np.uint8)))
             cells = shape[0] * shape[1]
-            bits = np.unpackbits(np.frombuffer(random.bytes(cells // 8 + 1), np.uint8), count=cells)
-            return work((bits.view(np.int8) * 2 - 1).reshape(shape).astype(np.float64))
+            if len(values) > 2:
+                drawn = random.integers(len(values), size=cells, dtype=np.uint8)
+            else:
+                drawn = np.unpackbits(
+                    np.frombuffer(random.bytes(cells // 8 + 1), np.uint8), count=cells
+                )
+            rows = drawn.reshape(shape)[slice(None) if self.ranks is None else self.ranks]
+            return work(
+                values.take(rows)
+                if len(values) > 2
+                else (rows.view(np.int8) * 2 - 1).astype(np.float64)
+            )
 
         if self.count <= step:
             return chunk(0)

@@ -23,7 +23,7 @@ from betahat.variance.base import (
     fixed_seed,
     named,
 )
-from betahat.variance.cluster import Cluster, cluster_count, few_clusters
+from betahat.variance.cluster import Cluster, cluster_count, cluster_ranks, few_clusters
 from betahat.variance.grams import cluster_grams
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.resampling import Resamples
@@ -71,7 +71,7 @@ class Bootstrap(Vcov):
             freq = sample.encoder.freq
             return Resamples(sample.rows, reps, seed, sample.numbers(freq) if freq else None), None
         count, codes = cluster_count(sample, self.cluster), sample.codes(self.cluster)
-        return Resamples(count, reps, seed), codes
+        return Resamples(count, reps, seed), cluster_ranks(sample, self.cluster).take(codes)
 
     def describe(self, sample: Sample, df_resid: int) -> tuple[int, str, dict[str, int]]:
         """The degrees of freedom, the label and the count of clusters."""
@@ -135,7 +135,8 @@ def _grams(
     estimate, width = own.estimate, own.basis.shape[1]
     problem = estimate.problem
     grams = None if option.cluster is None else _by_cluster(own, option.cluster, draws.reps)
-    if grams is not None:
+    if grams is not None and option.cluster is not None:
+        grams = grams[np.argsort(cluster_ranks(problem.sample, option.cluster))]
         size = grams.shape[1]
         totals = draws.sums(grams.reshape(draws.units, -1).__getitem__).reshape(-1, size, size)
         if size > width:  # take out the effects that cross clusters, which follow the columns

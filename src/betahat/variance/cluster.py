@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from betahat.design.factors import level_order
 from betahat.design.request import Needs
 from betahat.design.sample import Sample
 from betahat.errors import DataError, OptionError, listing
 from betahat.moments import windows
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Codes, Floats
 from betahat.sources.base import ByRow
 from betahat.variance import corrected
 from betahat.variance.base import Covariance, Vcov, check_column, named, ratio, semidefinite
@@ -130,6 +131,11 @@ def cluster_count(sample: Sample, name: str) -> int:
             "least two. Choose a finer column, or vcov='HC1'."
         )
     return count
+
+
+def cluster_ranks(sample: Sample, name: str) -> Codes:
+    """Each code's place among the sorted labels, which is the same for any source and row order."""
+    return np.argsort(level_order(sample.levels(name), False)).astype(np.int32)
 
 
 def cluster_scores(estimate: Estimate, name: str) -> Floats:

@@ -59,7 +59,7 @@ class Conley(Vcov):
 
     @named
     def compute(self, estimate: Estimate) -> Covariance:
-        unclipped = self._products(estimate) * ratio(estimate.nobs - 1, estimate.df_resid)
+        unclipped = self._products(estimate) * ratio(estimate.nobs, estimate.df_resid)
         core, notes = semidefinite(unclipped, _REMEDY)
         label = f"Conley ({self.cutoff_km:g} km, {self.kernel} kernel)"
         return Covariance(core, estimate.df_resid, label, notes, unclipped=unclipped)
