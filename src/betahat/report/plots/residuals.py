@@ -58,7 +58,7 @@ def _leverage(ax: Axes, found: Residuals) -> None:
     style.reference(ax, y=0)
     points(ax, rows.leverage, rows.standardised)
     ax.margins(0.1)
-    ax.set_xlim(left=0)
+    ax.set_xlim(left=max(ax.get_xlim()[0], 0))
     limits = ax.get_xlim(), ax.get_ylim()
     leverage = np.linspace(1e-3, 1, 200) * min(limits[0][1], 0.999)
     edge = np.sqrt(0.5 * rows.parameters * (1 - leverage) / leverage)
@@ -66,11 +66,15 @@ def _leverage(ax: Axes, found: Residuals) -> None:
         ax.plot(leverage, sign * edge, "--", color=MUTED, linewidth=0.9)
     ax.set(xlim=limits[0], ylim=limits[1])
     ax.locator_params(axis="x", nbins=5)
-    for at in np.argsort(-rows.cooks)[:3]:
+    # Each label takes its own side, since influential rows often lie together.
+    sides = [((4, 3), "left"), ((4, -9), "left"), ((-5, -3), "right")]
+    for at, (offset, ha) in zip(np.argsort(-rows.cooks), sides):
         place = rows.leverage[at], rows.standardised[at]
         ax.plot(*place, "o", color=VERMILION, markersize=5)
         name = style.plain(style.short(rows.labels[at], 18))
-        ax.annotate(name, place, xytext=(4, 3), textcoords="offset points", fontsize=8, color=INK)
+        ax.annotate(
+            name, place, xytext=offset, textcoords="offset points", ha=ha, fontsize=8, color=INK
+        )
     note = "Labelled: the largest Cook's distances"
     note += "\nDashes: a distance of 0.5" * bool(edge.min() < max(map(abs, limits[1])))
     style.label(ax, "Do a few rows drive the fit?", "Leverage", "Standardised residual", note)
