@@ -19,6 +19,7 @@ plugins:
             filters: ["!^_"]
             separate_signature: true
 markdown_extensions: [pymdownx.superfences, tables]
+exclude_docs: "*.py"
 nav:
   - index.md
   - tutorial.md
@@ -33,6 +34,11 @@ nav:
   - Inference:
       - standard-errors.md
       - tests.md
+  - Showing the work:
+      - anatomy.md
+      - assumptions.md
+      - plots.md
+      - report.md
   - Data and output:
       - files.md
       - scale.md

@@ -13,7 +13,7 @@ import polars as pl
 from harness import race, wanted
 
 AREA = "files"
-OURS = "import sys; from betahat.cli.main import main; sys.exit(main())"
+OURS = "from betahat.cli import run; run()"
 PEER = """
 import json, sys, pandas, fereg
 frame = pandas.read_csv(sys.argv[2], usecols=sys.argv[3].split(",") if sys.argv[3:] else None)

@@ -1,7 +1,5 @@
 """`python -m betahat` is the `betahat` command."""
 
-import sys
+from betahat.cli import run
 
-from betahat.cli import main
-
-sys.exit(main())
+run()

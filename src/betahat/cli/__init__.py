@@ -1,5 +1,5 @@
 """The `betahat` command."""
 
-from betahat.cli.main import main
+from betahat.cli.main import main, run
 
-__all__ = ["main"]
+__all__ = ["main", "run"]

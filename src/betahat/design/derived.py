@@ -52,9 +52,9 @@ def _called(node: Node, scope: Scope, rows: Rows) -> Column:
 def _shifted(node: Node, scope: Scope, rows: Rows) -> Column:
     variable = node.args[0]
     distance = scope.constant(node.options["n"]) if "n" in node.options else 1
-    if not isinstance(distance, int | np.integer) or abs(distance) > 2**31:
+    if not isinstance(distance, int | np.integer) or abs(int(distance)) > 2**31:
         raise FormulaError(f"In {node.text!r}, the number of periods must be one whole number.")
-    earlier = _rows_before(node, -distance if node.name == "lead" else distance, scope, rows)
+    earlier = _rows_before(node, int(distance) * (-1 if node.name == "lead" else 1), scope, rows)
     absent = scope.absent([variable], rows)
     earlier[absent[earlier]] = -1
     value = scope.value(variable, rows)

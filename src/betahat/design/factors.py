@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,7 +127,7 @@ def _contrasts(
     return Coding(key, names, (None,) * len(names), None, matrix=matrix)
 
 
-def _find(levels: pd.Index, wanted: Sequence[Any]) -> Positions:
+def _find(levels: pd.Index, wanted: Iterable[Any]) -> Positions:
     """Where each of `wanted` is among the levels, or -1. A date may be given as text."""
     by_value = {level: at for at, level in enumerate(levels.tolist())}
     by_text = {str(level).removesuffix(" 00:00:00"): at for level, at in by_value.items()}

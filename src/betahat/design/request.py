@@ -103,12 +103,15 @@ class Opened:
 
     def variables(self) -> list[Node]:
         """Everything that a row must have."""
-        asked = self.request
-        return [
-            *(node for formula in asked.formulas for node in formula.variables()),
-            *(node for nodes in self.identifiers.values() for node in nodes),
-            *map(column, (*asked.needs.values, *asked.weight_columns)),
-        ]
+        return _variables(self.request, self.identifiers)
+
+
+def _variables(asked: Request, identifiers: Mapping[str, tuple[Node, ...]]) -> list[Node]:
+    return [
+        *(node for formula in asked.formulas for node in formula.variables()),
+        *(node for nodes in identifiers.values() for node in nodes),
+        *map(column, (*asked.needs.values, *asked.weight_columns)),
+    ]
 
 
 def open_data(asked: Request, data: Any) -> Opened:
@@ -123,10 +126,8 @@ def open_data(asked: Request, data: Any) -> Opened:
     labelling = [node for nodes in identifiers.values() for node in nodes]
     reserved += [name for node in labelling for name in node.columns]
     formulas = tuple(formula.with_columns(table.names, reserved) for formula in asked.formulas)
-    opened = Opened(
-        replace(asked, formulas=formulas), None, Scope(), identifiers, table.labels, table.names
-    )  # type: ignore[arg-type]
-    nodes = opened.variables()
+    asked = replace(asked, formulas=formulas)
+    nodes = _variables(asked, identifiers)
     labelling += [v for formula in formulas for effect in formula.effects for v in effect.variables]
     every = [inner for node in nodes for inner in node.walk()]
     known = set(table.names) if asked.context else ()
@@ -140,10 +141,11 @@ def open_data(asked: Request, data: Any) -> Opened:
     source = table.select(list(names), only_labels(nodes, labelling))
     for name, value in list(context.items()):
         sized = hasattr(value, "__len__") and not isinstance(value, str | Mapping | type)
-        if sized and getattr(value, "ndim", 1) and len(value) == source.count:
+        if sized and getattr(value, "shape", None) != () and len(value) == source.count:
             source = source.derive(name, as_column(name, context.pop(name)).copy())
     scope = Scope(context)
-    return replace(opened, source=complete(every, scope, source, asked.freq), scope=scope)
+    source = complete(every, scope, source, asked.freq)
+    return Opened(asked, source, scope, identifiers, table.labels, table.names)
 
 
 def only_labels(nodes: Iterable[Node], labelling: Iterable[Node]) -> set[str]:

@@ -26,7 +26,6 @@ from betahat.numerics.block import Block, Coded
 from betahat.numerics.periods import Periods, Step, periods
 from betahat.sources.base import Lazy, Rows, S, Source, total
 from betahat.sources.columns import Column
-from betahat.sources.streams.budget import naming
 
 COMPILED_CELLS = 2**20  # past this many numbers, loading numba is repaid
 _QUANTILES = 9
@@ -79,7 +78,7 @@ def pieces_of(rows: Rows, design: Design) -> Iterator[Rows]:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The rows in use. Whatever is passed to `fold`, `reduce` or `collect` may run on any worker."""
+    """The rows in use. What is passed to `fold`, `reduce` or `collect` may run on any worker."""
 
     source: Source
     encoder: Encoder
@@ -109,7 +108,7 @@ class Sample:
 
     @functools.cached_property
     def _only(self) -> Block | None:
-        """The one block of a small sample, which is kept: to make it again costs more than a pass."""
+        """A small sample's one block, which is kept: to make it again costs more than a pass."""
         if self.encoder.compiled or self.source.streamed or self.rows > _HELD_ROWS:
             return None
         return self.encoder.block(self.source.whole("a small sample"))
@@ -193,7 +192,9 @@ class Sample:
         if not names:
             return self
         source = self.source.widen(names, set(labels) - set(needs.values))
-        _, (_, absent) = source.where(Survey(names, _numeric(source, names)))
+        scope, nodes = self.design.scope, (node for own in new.values() for node in own)
+        wanted = {node.text: functools.partial(scope.labels, node) for node in nodes}
+        source, (_, absent) = source.where(Survey(names, _numeric(source, names)), wanted)
         if absent:
             raise DataError(
                 f"{listing(absent)} is missing in {max(absent.values()):,} of the rows that the "
@@ -238,7 +239,7 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
         for effect in effects:
             groups[effect.name], source = identify(effect.variables, scope, source)
         keys = [group.key for group in groups.values()]
-        with naming(f"Absorbing {' + '.join(map(str, effects))}"):
+        with source.working(f"Absorbing {' + '.join(map(str, effects))}"):
             source, left = without_singletons(source, keys, asked.weights, asked.freq)
         if left is not None:
             reasons["singleton"], totals = complete - source.count, left
@@ -287,7 +288,8 @@ def _trusted(opened: Opened) -> set[str]:
     bare = {node.name for node in roots if node.kind == "column"}
     # A comparison, a factor or an effect would stumble over a NaN before the products saw it.
     bare -= {n for v in variables if v not in roots or v.kind != "column" for n in v.columns}
-    source, trusted = opened.source, set()
+    source = opened.source
+    trusted: set[str] = set()
     if bare.intersection(source.holed):
         return trusted
     for name in opened.scope.inputs(variables):

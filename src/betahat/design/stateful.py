@@ -95,7 +95,7 @@ def learn(node: Node, scope: Scope, source: Source, freq: str | None) -> Transfo
         values = scope.variable(argument, rows).astype(np.float64, copy=False)
         counts = np.isfinite(values) & ~scope.absent([argument], rows)
         weights = 1.0 if freq is None else np.nan_to_num(scope.floats(column(freq), rows), posinf=0)
-        return np.where(counts, values, 0.0), counts * np.maximum(weights, 0.0)
+        return np.where(counts, values, 0.0), np.where(counts, np.maximum(weights, 0.0), 0.0)
 
     several = observe(source.head(1))[0].ndim == 2
     if several and node.calls("poly", *functions.SPLINES):

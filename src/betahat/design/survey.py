@@ -64,15 +64,15 @@ class Survey:
                     continue
                 if np.isinf(cells).any():
                     infinite[name] = np.isinf(cells).reshape(rows.count, -1).any(axis=1)
-            if (found := missing(cells)) is not None and (count := np.count_nonzero(found)):
+            if (found := missing(cells)) is not None and (count := int(np.count_nonzero(found))):
                 columns[name.lstrip("\0")] = count
                 absent |= found
-        reasons["missing"] = np.count_nonzero(absent)
+        reasons["missing"] = int(np.count_nonzero(absent))
         for name in filter(None, (self.weights, self.freq)):
             weights = weight_values(name, rows)
             _check_weights(name, np.where(absent, 1.0, weights), rows, whole=name == self.freq)
             zero = (weights == 0) & ~absent
-            reasons["zero weight"] += np.count_nonzero(zero)
+            reasons["zero weight"] += int(np.count_nonzero(zero))
             absent |= zero
         for name, found in infinite.items():
             if (found := found & ~absent).any():

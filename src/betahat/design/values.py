@@ -26,7 +26,9 @@ _WRITTEN_NUMBER = re.compile(r"\s*[-+(]?[$€£]?\s*[-+]?[.,]?\d[\d.,' ]*([eE][-
 class Transform(Protocol):
     """What a stateful function learned from the data."""
 
-    fields: tuple[str, ...] | None  # the names of its columns, where it gives several
+    @property
+    def fields(self) -> tuple[str, ...] | None:
+        """The names of its columns, where it gives several."""
 
     def __call__(self, values: Floats) -> Floats: ...
 
@@ -146,8 +148,8 @@ class Scope:
         if name in (*functions.SCALINGS, *functions.SPLINES):
             if node.text not in self.transforms:
                 raise FormulaError(f"{node.text!r} needs a column to work on.")
-            values = self.variable(args[0], rows).astype(np.float64, copy=False)
-            return self.transforms[node.text](values)
+            given = self.variable(args[0], rows).astype(np.float64, copy=False)
+            return self.transforms[node.text](given)
         if name in functions.FACTORS:
             raise FormulaError(
                 f"{node.text!r} makes dummies, so it cannot stand inside another function or as an "

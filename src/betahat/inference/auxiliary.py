@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _REPEATS = 1e-8
 
 def factor_of(
     problem: Problem,
-    make: Callable[[Block], Sequence[Block]],
+    make: Callable[[Block], Iterable[Block]],
     width: int,
     sizes: Floats | None = None,
 ) -> Factor:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import decimal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -200,7 +201,8 @@ def _polish(parts: Floats, kept: Mask, start: Floats, noise: Noise, centre: Floa
     return Factor(np.flatnonzero(kept), triangle, combinations, pivots, applied[-1], noise, centre)
 
 
-def _cholesky(matrix: Floats) -> Floats | None:
+def _cholesky(matrix: Floats) -> Any:
+    """The upper factor, or None if there is none."""
     try:
         return np.linalg.cholesky(matrix).T
     except np.linalg.LinAlgError:
@@ -216,7 +218,7 @@ def _solve_triangular(upper: Floats, right: Floats, transposed: bool = False) ->
 def _eliminate_extended(products: Extended, noise: Noise, centre: Floats) -> Factor:
     """The same elimination in 40 decimal digits, rounded to float64 only at the end."""
     width = len(centre)
-    exact = np.frompyfunc(decimal.Decimal.from_float, 1, 1)
+    exact: Any = np.frompyfunc(decimal.Decimal.from_float, 1, 1)
     kept, pivots, triangle = [], np.zeros(width), np.zeros((width, width))
     with decimal.localcontext(decimal.Context(prec=40)):
         rest = exact(products.high) + exact(products.low)

@@ -55,11 +55,12 @@ def _cache(compiled: Any) -> None:
             folder = _private_folder()
             if folder is None:
                 return
-            before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            settings: Any = numba.config
+            before, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
             try:
                 compiled.enable_caching()
             finally:
-                numba.config.CACHE_DIR = before
+                settings.CACHE_DIR = before
 
 
 def _private_folder() -> Path | None:

@@ -27,7 +27,7 @@ class Summary:
     notes: Sequence[str]
 
     def _cells(self) -> list[tuple[str, ...]]:
-        rows = [
+        rows: list[tuple[str, ...]] = [
             (term, amount(b), amount(se), statistic(t), probability(p), amount(low), amount(high))
             for term, (b, se, t, p, low, high) in zip(self.terms, self.numbers)
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from pandas.api.extensions import ExtensionArray
 from betahat.numerics.arrays import Mask
 
 # Arrow data is wrapped, uncopied, in pandas' ArrowExtensionArray. Only NumPy's may be 2-D.
-Column = NDArray[Any] | ExtensionArray
+Column: TypeAlias = NDArray[Any] | ExtensionArray
 Kind = Literal["number", "text", "category", "time", "other"]
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
