@@ -178,13 +178,12 @@ class Grouped:
         half = not (x[:64, 2:].any() or x[:, 2].any() or x[:, 3].any())
         used = np.column_stack([x[:, 0], x[:, 1]]) if half else x
         codes = self.wide.codes[0]
+        # Long batches pay only where x and the result do not fit in the cache together.
+        batch = 512 if used.size < 1 << 15 else _MEANS, used.shape[1]
 
         def spread(span: tuple[int, int]) -> Floats:
             out = aligned(*used.shape)
-            for g0, g1 in _batches(span):
-                means = aligned(g1 - g0, used.shape[1])
-                row_kernels.add_means(self.groups, codes, g0, used, 1.0, means)
-                row_kernels.spread_means(self.groups, codes, g0, means, out)
+            row_kernels.spread_own_means(self.groups, codes, *span, used, aligned(*batch), out)
             return out
 
         result = np.empty_like(x)

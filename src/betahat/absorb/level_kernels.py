@@ -5,6 +5,8 @@ Codes come as read-only uint32, so that each kernel compiles once and indexes wi
 An empty factor stands for ones. Results go into arrays that the caller made.
 """
 
+import numpy as np
+
 from betahat.numerics.lanes import bare
 
 
@@ -84,6 +86,19 @@ def is_nested(codes, outer, partner):
     return True
 
 
+@bare(inline=True)
+def unite(root, a, b):
+    """Join the sets of a and b under the least member of either; false if they were one."""
+    while root[a] != a:
+        root[a] = root[root[a]]
+        a = root[a]
+    while root[b] != b:
+        root[b] = root[root[b]]
+        b = root[b]
+    root[max(a, b)] = min(a, b)
+    return a != b
+
+
 @bare
 def join(large, small, partner, root):
     """Union-find on the levels of `small`, which are joined when they share a level of `large`.
@@ -93,19 +108,12 @@ def join(large, small, partner, root):
     """
     apart = len(root)
     for i in range(len(large)):
-        a, b = partner[large[i]], small[i] + 0
+        a, b = np.int64(partner[large[i]]), np.int64(small[i])
         if a < 0:
             partner[large[i]] = b
         elif a != b:
             partner[large[i]] = b
-            while root[a] != a:
-                root[a] = root[root[a]]
-                a = root[a]
-            while root[b] != b:
-                root[b] = root[root[b]]
-                b = root[b]
-            if a != b:
-                root[max(a, b)] = min(a, b)
+            if unite(root, a, b):
                 apart -= 1
                 if apart == 1:
                     break

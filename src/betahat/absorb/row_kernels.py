@@ -8,6 +8,7 @@ groups from `g0` up to `g1`, and adds into arrays that the caller made.
 import numpy as np
 
 from betahat.absorb.lanes import add, load, pack, spread, store
+from betahat.absorb.level_kernels import unite
 from betahat.numerics.lanes import add_first_lanes, bare, first_lanes
 
 TILE = 512  # rows whose lanes stay in the first cache
@@ -113,9 +114,14 @@ def _add_means(groups, codes, g0, x, sign, means, width):
     source, target = np.intp(x.ctypes.data), np.intp(means.ctypes.data)
     for g in range(g0, g0 + len(means)):
         total = spread(0.0)
-        for i in range(starts[g], starts[g + 1]):
+        i, end = np.uint64(starts[g]), np.uint64(starts[g + 1])
+        while i + np.uint64(1) < end and not len(weights):  # in pairs, to halve the wait for sums
             row = first_lanes(source + 8 * width * codes[i], width)
-            total = total + (row * weights[i] if len(weights) else row)
+            total = total + (row + first_lanes(source + 8 * width * codes[i + np.uint64(1)], width))
+            i += np.uint64(2)
+        for k in range(i, end):
+            row = first_lanes(source + 8 * width * codes[k], width)
+            total = total + (row * weights[k] if len(weights) else row)
         add_first_lanes(target + 8 * width * (g - g0), total * (sign * inverse[0, g]), width)
 
 
@@ -150,6 +156,17 @@ def spread_means(groups, codes, g0, means, out):
         _spread_means(groups, codes, g0, means, out, np.intp(2))
     else:
         _spread_means(groups, codes, g0, means, out, np.intp(4))
+
+
+@bare
+def spread_own_means(groups, codes, g0, g1, x, room, out):
+    """`add_means` and then `spread_means`, for as many groups at a time as `room` has rows."""
+    for start in range(g0, g1, len(room)):
+        means = room[: min(len(room), g1 - start)]
+        for row in range((means.size + 3) // 4):
+            store(means, row, spread(0.0))
+        add_means(groups, codes, start, x, 1.0, means)
+        spread_means(groups, codes, start, means, out)
 
 
 @bare
@@ -457,18 +474,9 @@ def grow_forest(starts, weights, codes, least, root, ends, resistance, count):
             level, weight = np.int64(codes[i]), weights[i] if len(weights) else 1.0
             if weight < least:
                 continue
-            if before >= 0 and before != level:
-                a, b = before, level
-                while root[a] != a:
-                    root[a] = root[root[a]]
-                    a = root[a]
-                while root[b] != b:
-                    root[b] = root[root[b]]
-                    b = root[b]
-                if a != b:
-                    root[max(a, b)] = min(a, b)
-                    ends[count, 0], ends[count, 1] = before, level
-                    resistance[count] = 1.0 / weight + 1.0 / before_weight
-                    count += 1
+            if before >= 0 and before != level and unite(root, before, level):
+                ends[count, 0], ends[count, 1] = before, level
+                resistance[count] = 1.0 / weight + 1.0 / before_weight
+                count += 1
             before, before_weight = level, weight
     return count
