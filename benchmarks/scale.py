@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +139,8 @@ def duckreg(paths: list[str]) -> None:
         return fit.coef.to_numpy(), fit.se.to_numpy()
 
     def theirs() -> tuple[np.ndarray, np.ndarray]:
+        if int(metadata.version("duckdb").partition(".")[0]) > 1:
+            raise RuntimeError("duckreg 0.4 needs duckdb<2")
         from duckreg.estimators import DuckRegression
 
         columns = "y, year - 2010 AS t, (firm > 50000)::INT AS d"

@@ -224,12 +224,11 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
     searched = [name for name in names if name not in trusted]
     reasons: Counter[str] = Counter()
     absent: Counter[str] = Counter()
-    if searched or source.remote:
+    wanted = labelled(opened) if source.streamed else None
+    if searched or wanted or source.remote:
         survey = Survey(searched, _numeric(source, searched), asked.weights, asked.freq)
-        source, ((reasons, absent), totals) = source.where(
-            Weighed(survey, asked.weights, asked.freq),
-            labelled(opened) if source.streamed else None,
-        )
+        choose = Weighed(survey, asked.weights, asked.freq)
+        source, ((reasons, absent), totals) = source.where(choose, wanted)
     else:
         totals = np.array([source.count, source.count, 0.0])
     read = opened.source.count
@@ -290,7 +289,7 @@ def _trusted(opened: Opened) -> set[str]:
     bare -= {n for v in variables if v not in roots or v.kind != "column" for n in v.columns}
     source = opened.source
     trusted: set[str] = set()
-    if bare.intersection(source.holed):
+    if any(source.gaps.get(name) for name in bare):
         return trusted
     for name in opened.scope.inputs(variables):
         cells = head[name]
@@ -299,8 +298,9 @@ def _trusted(opened: Opened) -> set[str]:
             if not np.isfinite(opened.scope.native(column(name), head)).all():
                 return set()
             trusted.add(name)
-        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub" and not source.streamed:
-            trusted.add(name)
+        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub":
+            if not source.gaps.get(name, source.streamed):
+                trusted.add(name)
     return trusted - set(opened.request.weight_columns)
 
 

@@ -50,7 +50,7 @@ def predictions(
     level: float,
     keep: Keep,
 ) -> Iterator[pd.DataFrame]:
-    """Frames of the columns `keep` and `fit`, and `lower` and `upper`, for all the rows of `data`."""
+    """Frames of the columns `keep` and `fit`, and `lower` and `upper`, for each row of `data`."""
     predict.check_interval(estimate, interval, level)
     if interval == "prediction" and type(estimate).resid is not Estimate.resid:
         raise OptionError(

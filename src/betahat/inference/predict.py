@@ -39,7 +39,7 @@ def fitted_effects(estimate: Estimate) -> EffectValues:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Maps new rows to (3, rows): the prediction, its variance, and 1 where it is not identified."""
+    """Maps new rows to (3, rows): the prediction, its variance, and 1 where not identified."""
 
     design: Design
     needed: Positions  # the design's columns that new rows must supply
@@ -106,8 +106,9 @@ class Predictor:
         if (codes < 0).any():
             raise DataError(
                 f"{key!r} has {listing(pd.Series(labels[codes < 0]).unique().tolist())} in the new "
-                f"rows, which the fit never saw; it knows {listing(self.design.levels[key].tolist())}. "
-                "Leave those rows out, or give them a known level."
+                f"rows, which the fit never saw; it knows "
+                f"{listing(self.design.levels[key].tolist())}. Leave those rows out, or give "
+                "them a known level."
             )
         return codes
 
@@ -158,8 +159,8 @@ def check_interval(estimate: Estimate, interval: str | None, level: float) -> No
         )
     if interval and estimate.problem.effects is not None:
         raise OptionError(
-            "An interval needs the variance of the absorbed effects, which a fit does not estimate. "
-            "Write the effects as regressors, as in C(firm), or predict without an interval."
+            "An interval needs the variance of the absorbed effects, which a fit does not "
+            "estimate. Write them as regressors, as in C(firm), or predict without an interval."
         )
 
 

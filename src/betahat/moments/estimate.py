@@ -23,7 +23,7 @@ _STEADY = 2.0**17  # the most growth under which scores are summed in the column
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Dependency:
-    """Why a term was dropped: it is this combination of kept terms, plus absorbed effects if any."""
+    """Why a term was dropped: it is this combination of kept terms, plus any absorbed effects."""
 
     term: str
     weights: Mapping[str, float]  # only those that are not rounding
@@ -131,7 +131,7 @@ class Estimate:
         return self.problem.collect(fitted)
 
     def leverage_of(self) -> Callable[[Block], Floats]:
-        """The function that gives a block's leverages: of one copy of each row, effects included."""
+        """What gives a block's leverages: of one copy of each row, effects included."""
         directions, effects = self.directions, self.problem.effects
         absorbed = None if effects is None else effects.leverage_of()
 
@@ -172,7 +172,7 @@ class Scores:
 def dependencies(
     factor: Factor, names: Sequence[str], dropped: Sequence[int] | Positions, absorbed: bool
 ) -> tuple[Dependency, ...]:
-    """The dependency behind each of the `dropped` columns of a factor whose columns have `names`."""
+    """The dependency behind each of the `dropped` columns of a factor, which have `names`."""
     found = []
     weights, noise = -factor.uncentred, factor.noise
     sizes = np.sqrt(np.square(factor.triangle).sum(axis=0))

@@ -19,7 +19,6 @@ from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.extended import Extended, extended_gram, sharp_gram
 from betahat.numerics.factor import Factor, Noise, factorise
-from betahat.sources.streams.budget import naming
 
 _PROBE_ROWS = 1024
 _POLISHED_CELLS = 2**18  # up to here, a second pass for the last digits takes under a millisecond
@@ -103,7 +102,7 @@ def _measure(sample: Sample, centred: bool = True) -> tuple[Measured, Block]:
     if sample.effects:
         assert centre is not None
         by_level = one_effect.suits(sample)
-        with naming(f"Absorbing {' + '.join(map(str, sample.effects))}"):
+        with sample.source.working(f"Absorbing {' + '.join(map(str, sample.effects))}"):
             return (one_effect.absorb_by_level if by_level else absorb)(sample, centre), probe
     netting = Netting(centre)
     gram, fingerprint = Columns(sample, netting).gram(watch=not sample.source.private)

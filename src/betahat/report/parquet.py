@@ -36,7 +36,7 @@ def write_parquet(path: str | os.PathLike[str], frames: Iterable[pd.DataFrame]) 
                 table = table.cast(writer.schema)
             except pa.ArrowException as error:
                 raise DataError(
-                    f"A kept column, or the index, has no one type that Parquet can hold ({error}). "
+                    f"A kept column, or the index, has no one type for Parquet ({error}). "
                     "Convert it."
                 ) from None
             writer.write_table(table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -154,9 +155,9 @@ class Source(ABC):
         return False
 
     @property
-    def holed(self) -> Collection[str]:
-        """The columns that are known, without reading them, to have a missing value."""
-        return ()
+    def gaps(self) -> Mapping[str, bool]:
+        """Whether a column has a null, where that is known without reading it."""
+        return {}
 
     @property
     @abstractmethod
@@ -174,6 +175,10 @@ class Source(ABC):
 
         If they are `remote`, only their types and codes are real. See `probe`.
         """
+
+    def working(self, what: str) -> AbstractContextManager[object]:
+        """Around long work. A stream shows its time, and names it if it finds no room."""
+        return nullcontext()
 
     def probe(self, count: int, summarise: Callable[[Rows], S]) -> S:
         """Summarise up to `count` early rows, wherever they are."""

@@ -39,8 +39,8 @@ def common_type(name: str, found: Mapping[pa.DataType, str]) -> pa.DataType:
             common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
         except pa.ArrowException:
             raise DataError(
-                f"Column {name!r} is {_words(kinds[0])} in {found[kinds[0]]}, but {_words(kind)} in "
-                f"{found[kind]}. Give it one type in all the parts."
+                f"Column {name!r} is {_words(kinds[0])} in {found[kinds[0]]}, but {_words(kind)} "
+                f"in {found[kind]}. Give it one type in all the parts."
             ) from None
     if pa.types.is_floating(common) and any(map(pa.types.is_integer, kinds)):
         common = pa.float64()
@@ -67,7 +67,7 @@ def as_type(values: pa.ChunkedArray, kind: pa.DataType, identifier: bool, what: 
 
 
 def rebatched(pieces: Iterable[Any], rows: int) -> Iterator[Any]:
-    """Arrays, or tables, cut or joined to have exactly `rows`, but for the last. Nothing is copied."""
+    """Arrays, or tables, cut or joined without a copy to have `rows` each, but for the last."""
     held: list[Any] = []
     count = 0
     for piece in pieces:

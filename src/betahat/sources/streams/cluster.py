@@ -169,7 +169,7 @@ class _DaskScan(Scan):
             ) from error
 
     def _unreadable(self, parts: Sequence[int]) -> int | None:
-        """A partition that Dask cannot make. Its error does not say which, so halve the suspects."""
+        """A partition that Dask cannot make. Its error names none, so halve the suspects."""
 
         def fails(some: Sequence[int]) -> bool:
             try:
@@ -222,7 +222,7 @@ def _compute(
     marks = [
         delayed(worker.nothing)(task) for task in watched
     ]  # holding `watched` would hold results
-    client = getattr(get_scheduler(collections=tasks), "__self__", None)
+    client: Any = getattr(get_scheduler(collections=tasks), "__self__", None)
     if not hasattr(client, "gather"):
         keys = {mark.key for mark in marks}
         with Callback(posttask=lambda key, *_: key in keys and advance(1)):
@@ -241,7 +241,7 @@ def _compute(
 
 
 def _files_of(partition: Delayed) -> list[str]:
-    """The data files that a partition's tasks mention. Each of Dask's readers has its own layout."""
+    """The data files that a partition's tasks mention. Each Dask reader has its own layout."""
     endings = (*COMPRESSED, *(ending for known in EXTENSIONS.values() for ending in known))
     found: dict[str, None] = {}
 

@@ -25,7 +25,7 @@ _NO_BOUNDS, _NO_LETTERS = np.empty(0, np.int64), np.empty(0, np.uint8)
 
 
 class Keys(NamedTuple):
-    """Labels as the kernel takes them. Equal labels have equal keys, whatever their type's width."""
+    """Labels as the kernel takes them. Equal labels have equal keys, whatever their width."""
 
     keys: NDArray[np.int64]  # a number itself, or a hash of a text
     bounds: NDArray[np.int64] = _NO_BOUNDS  # of each text in `letters`
@@ -166,7 +166,7 @@ class KeySet:
         from betahat.sources.streams import level_kernels
 
         codes = np.empty(len(labels.keys), np.int32)
-        given = tuple(map(_frozen, labels))
+        given = _frozen(labels.keys), _frozen(labels.bounds), _frozen(labels.letters)
         self.size = level_kernels.find(given, tuple(self.room), self.slots, self.size, fresh, codes)
         return codes
 
@@ -264,7 +264,7 @@ class Census:
         if not (self.categories and self.categories[-1].equals(categories)):
             self.categories = [common_categories([*self.categories, categories])]
 
-    def _merge(self, keys: Keys, labels: pd.Index, counts: NDArray[np.int64]) -> None:
+    def _merge(self, keys: Keys, labels: pd.Index, counts: NDArray[Any]) -> None:
         codes, fresh = self.known.add(keys)
         self.counts = _with_room(self.counts, self.known.size)
         self.counts[codes] += counts

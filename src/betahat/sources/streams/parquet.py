@@ -39,17 +39,21 @@ class ParquetFiles(source.Stream):
         self.files = files
         self.readers: list[ParquetReader] = []
         self.parts: list[_Part] = []
-        self.holed: set[str] = set()
+        told: dict[str, list[bool]] = {name: [] for name in wanted}
         for at, reader in enumerate(map_ordered(ParquetReader, list[File](files.files))):
             if not at:
                 self.names, self.labels = files.names(0, reader.names), reader.labels
             files.check_names(at, reader.names, self.names)
             parts = _parts(at, reader)
-            self.holed |= _with_nulls(reader, set(wanted) - self.holed)
+            for name, gap in _gaps(reader, told).items():
+                told[name].append(gap)
             if len(parts) < 2:  # the footers of thousands of files would add up
                 reader.footer = None
             self.readers.append(reader)
             self.parts += parts
+        self.gaps = {
+            name: any(own) for name, own in told.items() if any(own) or len(own) == len(files.files)
+        }
 
     def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         cells = sum(part.rows for part in self.parts) * len(names)
@@ -72,15 +76,16 @@ def _parts(at: int, reader: ParquetReader) -> list[_Part]:
     return parts or [_Part(at, range(0), 0, 0)]
 
 
-def _with_nulls(reader: ParquetReader, names: Collection[str]) -> set[str]:
-    """Those of `names` in which the footer counts a null. It only saves time, so it may miss some."""
-    footer, found = reader.footer, set()
+def _gaps(reader: ParquetReader, names: Collection[str]) -> dict[str, bool]:
+    """Whether each of `names` has a null, for those of which the footer tells."""
+    footer, found = reader.footer, {}
     for position in range(footer.num_columns):
         if (name := footer.schema.column(position).path) in names:
             groups = map(footer.row_group, range(footer.num_row_groups))
             counted = (group.column(position).statistics for group in groups)
-            if any(statistics is not None and statistics.null_count for statistics in counted):
-                found.add(name)
+            counts = [None if own is None else own.null_count for own in counted]
+            if any(counts) or not (None in counts or reader.file.missing or reader.file.duplicates):
+                found[name] = any(counts)
     return found
 
 
@@ -89,7 +94,7 @@ class _ParquetScan(scan.LocalScan):
         self, table: ParquetFiles, names: Sequence[str], identifiers: frozenset[str]
     ) -> None:
         self.table, self.identifiers = table, identifiers
-        self.title, self.holed = table.files.title, table.holed
+        self.title, self.gaps = table.files.title, table.gaps
         self.types: dict[str, pa.DataType] = {}
         self.keys: dict[str, Column] = {}  # a value for each file
         for name in names:
@@ -137,10 +142,10 @@ class _ParquetScan(scan.LocalScan):
         except Exception:
             with reader.stored.guard():  # it looks at the file, which costs too much every time
                 raise
-        if len(values) != count:
+        if len(values) != count or (values.null_count and self.gaps.get(name) is False):
             raise DataError(
-                f"{reader.file.name} is damaged: column {name!r} has fewer or more rows than the "
-                "file says. Save it again."
+                f"{reader.file.name} is damaged: column {name!r} does not have the values that "
+                "the file's footer counts. Save it again."
             )
         what = f"Column {name!r} of {reader.file.name}"
         return as_type(values, self.types[name], name in self.identifiers, what)

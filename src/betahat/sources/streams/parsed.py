@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,8 @@ class ParsedFiles(Stream):
     ) -> Iterator[tuple[int, Callable[[], pa.Table]]]:
         for at, file in enumerate(self.files.files):
             self.stored[at].check()
+            if os.path.abspath(file.path) != self.stored[at].path:  # the working folder may change
+                file = replace(file, path=self.stored[at].path)
             reader = open_file(file, self.wanted) if at else self.first
             self.files.check_names(at, reader.names, self.names)
             with reader.stored.guard():
@@ -103,7 +107,7 @@ class ParsedFiles(Stream):
                 values = self.files.key_column(name, name in identifiers)
                 kinds[name] = kind_of(values)
                 readers[name] = lambda at, v=values: spread(v, owners[at], pieces[at].rows)  # type: ignore[misc]
-        return Spooled(pieces, kinds, readers, {n for n, own in columns.items() if own.holed})
+        return Spooled(pieces, kinds, readers, {n: own.holed for n, own in columns.items()})
 
 
 class _ParsedScan(SpoolScan):
@@ -116,6 +120,7 @@ class _ParsedScan(SpoolScan):
 
     def check(self) -> None:
         self.table.check()
+        super().check()
 
     def widen(self, names: Sequence[str], identifiers: Collection[str]) -> Scan:
         more = self.table.parse(names, identifiers)
@@ -129,7 +134,7 @@ class _ParsedScan(SpoolScan):
 
 
 class _Gathered:
-    """One column on its way into a spool. Written text goes in as codes, to be tidied at the end."""
+    """One column on its way into a spool. Written text goes in as codes, and is tidied last."""
 
     def __init__(self, name: str, spool: Spool, reader: Reader, identifier: bool) -> None:
         self.name, self.spool, self.reader, self.identifier = name, spool, reader, identifier
@@ -171,6 +176,7 @@ class _Gathered:
         values = self.reader.levels(self.name, pa.concat_arrays(self.texts), self.identifier)
         self.known, self.texts = KeySet(), []
         if not pa.types.is_string(values.type):
+            self.holed |= bool(values.null_count)
             return "number", functools.partial(self._numbers, values)
         ordered = values.unique().sort()
         places = np.append(pc.index_in(values, ordered).to_numpy(), np.int32(-1))

@@ -58,7 +58,7 @@ class FileSet:
         for file, keys in zip(self.files, self.keys):
             if name not in keys:
                 raise DataError(
-                    f"{file.name} has {name!r} inside it, but other parts have it in their folders' "
+                    f"{file.name} has {name!r} inside it, but others have it in their folders' "
                     "names. Partition all the parts alike."
                 )
         written = [keys[name] for keys in self.keys]
@@ -117,7 +117,7 @@ def _expand(pattern: File) -> list[tuple[File, dict[str, str]]]:
     else:
         fixed = next(at for at, part in enumerate(parts) if _WILD.search(part))
         matches = glob.glob(path, recursive=True)
-    paths = set()
+    paths: set[str] = set()
     for match in matches:
         # Spark's _SUCCESS and _temporary are no data, unless the pattern spells them out.
         if not any(_hidden(part) and part not in parts for part in PurePath(match).parts[fixed:]):

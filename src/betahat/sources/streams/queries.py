@@ -70,7 +70,10 @@ class Query(Stream):
         except (BetahatError, MemoryError):
             raise
         except Exception as error:  # each library has its own exceptions
-            if isinstance(error.__context__, KeyboardInterrupt) or "interrupted" in str(error):
+            if (
+                isinstance(error.__context__, KeyboardInterrupt)
+                or str(error) == "Query interrupted"
+            ):
                 raise KeyboardInterrupt from None
             raise self.failed(error, names) from error
         if not count:
@@ -161,28 +164,28 @@ def _faulty_file(paths: Sequence[str], names: Sequence[str]) -> DataError | None
             assert files is not None
             table = (ParquetFiles if files.files[0].kind == "parquet" else ParsedFiles)(files, ())
             used = [name for name in table.names if name in names] or table.names
-            table.select(used).reduce(lambda rows, used=used: len([rows[name] for name in used]))
+            table.select(used).reduce(lambda rows: len([rows[name] for name in rows.columns]))
         except DataError as fault:
             return fault
     return None
 
 
 def _spooled(tables: Iterator[pa.Table], names: Sequence[str], title: str) -> Spooled:
-    spool, pieces, holed, offset = Spool(), [], set(), 0
+    spool, pieces, gaps, offset = Spool(), [], dict.fromkeys(names, False), 0
     entries: dict[str, list[Entry]] = {name: [] for name in names}
     for table in tables:
         pieces.append(Piece(table.num_rows, title, offset))
         offset += table.num_rows
         for name in names:
             entries[name].append(spool.put(table[name]))
-            holed |= {name} if table[name].null_count else set()
+            gaps[name] |= bool(table[name].null_count)
     types = {name: common_type(name, {table[name].type: title}) for name in names}
 
     def read(name: str, at: int) -> Column:
         return as_type(spool.get(entries[name][at]), types[name], True, f"Column {name!r}")
 
     kinds = {name: kind_of_type(kind) for name, kind in types.items()}
-    return Spooled(pieces, kinds, {name: functools.partial(read, name) for name in names}, holed)
+    return Spooled(pieces, kinds, {name: functools.partial(read, name) for name in names}, gaps)
 
 
 class _QueryScan(SpoolScan):
@@ -222,7 +225,7 @@ class _QueryScan(SpoolScan):
             name: lambda at, own=own: own[starts[at] : starts[at + 1]]
             for name, own in columns.items()
         }
-        return Spooled(new.pieces, {name: new.kinds[name] for name in names}, readers, new.holed)
+        return Spooled(new.pieces, {name: new.kinds[name] for name in names}, readers, new.gaps)
 
 
 def _row_hashes(spooled: Spooled, names: Sequence[str], at: int) -> np.ndarray:

@@ -37,7 +37,7 @@ class Scan(ABC):
 
     title: str  # what messages call the data
     kinds: Mapping[str, Kind]
-    holed: Collection[str] = ()  # the columns that are known to have a missing value
+    gaps: Mapping[str, bool] = {}  # see `Source.gaps`
     remote = False
 
     @property

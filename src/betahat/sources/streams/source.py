@@ -6,6 +6,7 @@ import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,7 +20,7 @@ from betahat.sources.base import Batch, Labels, Lazy, Rows, S, Source, Table
 from betahat.sources.columns import Column, Kind, from_pandas
 from betahat.sources.identifiers import Identifier
 from betahat.sources.memory import MemorySource, MemoryTable, block_rows
-from betahat.sources.streams.budget import check_room
+from betahat.sources.streams.budget import check_room, naming
 from betahat.sources.streams.levels import common_categories, joined
 from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.steps import Code, Filter, Recipe, Renumber, Step, sift
@@ -73,12 +74,17 @@ class StreamSource(Source):
         return self.scan.remote
 
     @property
-    def holed(self) -> Collection[str]:
-        return self.scan.holed
+    def gaps(self) -> Mapping[str, bool]:
+        return self.scan.gaps
 
     @property
     def count(self) -> int:
         return sum(self.scan.sizes if self.kept is None else self.kept)
+
+    @contextmanager
+    def working(self, what: str) -> Iterator[None]:
+        with naming(what), self.scan.progress.clock(what[0].lower() + what[1:]):
+            yield
 
     # Passes
 

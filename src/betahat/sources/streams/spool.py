@@ -12,8 +12,8 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -25,11 +25,11 @@ from betahat.sources.streams.scan import LocalScan
 
 HELD_BYTES = 2**25  # a spool stays in memory up to this size
 
-Entry = pa.ChunkedArray | tuple[int, int]  # the values, or their offset and length in the file
+Entry: TypeAlias = pa.ChunkedArray | tuple[int, int]  # values, or their offset and length in a file
 
 
 class Spool:
-    """Arrays that one thread puts, and any then get. The file has no name, so it outlives nothing."""
+    """Arrays that one thread puts, and any then get. The file has no name, so it never stays."""
 
     def __init__(self) -> None:
         self.held = 0
@@ -100,11 +100,11 @@ class Spooled:
     pieces: Sequence[Piece]
     kinds: Mapping[str, Kind]
     columns: Mapping[str, Callable[[int], Column]]
-    holed: set[str] = field(default_factory=set)
+    gaps: dict[str, bool]  # see `Source.gaps`
 
     def __or__(self, other: Spooled) -> Spooled:
         kinds, columns = {**self.kinds, **other.kinds}, {**self.columns, **other.columns}
-        return Spooled(self.pieces, kinds, columns, self.holed | other.holed)
+        return Spooled(self.pieces, kinds, columns, self.gaps | other.gaps)
 
 
 class SpoolScan(LocalScan):
@@ -112,7 +112,7 @@ class SpoolScan(LocalScan):
 
     def __init__(self, title: str, spooled: Spooled, identifiers: Collection[str]) -> None:
         self.title, self.identifiers = title, frozenset(identifiers)
-        self.pieces, self.kinds, self.holed = spooled.pieces, spooled.kinds, spooled.holed
+        self.pieces, self.kinds, self.gaps = spooled.pieces, spooled.kinds, spooled.gaps
         self.spooled = spooled
 
     def __getstate__(self) -> dict[str, Any]:

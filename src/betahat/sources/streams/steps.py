@@ -124,7 +124,7 @@ class Sifted:
 def sift(
     choose: Choose, wanted: Mapping[str, Labels], sizes: Mapping[str, int], run: Iterable[Rows]
 ) -> Sifted:
-    """Choose rows, find the levels of `wanted` in those kept, and count the dropped by old level."""
+    """Choose rows, find the levels of `wanted` in those kept, and count the rest by old level."""
     lost = {name: np.zeros(size, np.int64) for name, size in sizes.items()}
     found = Sifted(None, Counter(), set(), {name: Census() for name in wanted}, lost)
     for number, rows in enumerate(run):
