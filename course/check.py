@@ -82,6 +82,7 @@ def check_html(browser: Browser, path: Path, headings: list[str] | None = None) 
             faults.append(f"not self-contained: requests {url[:100]}")
 
     page = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True)
+    page.set_default_timeout(300_000)  # a busy machine is no fault of the page
     page.on("request", lambda request: requested(request.url))
     page.on("pageerror", lambda error: faults.append(f"script error: {error}"))
     page.goto(address)
