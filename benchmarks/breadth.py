@@ -1,6 +1,6 @@
 """Breadth: other kinds of input, and the methods that are called after a fit.
 
-With --growth, each row is also timed at a tenth of its size, to show what grows faster than its job.
+With --growth, each row is timed at two sizes instead, to show what grows faster than its job.
 """
 
 from __future__ import annotations

@@ -101,7 +101,8 @@ def row(work, formula, frame, vcov, target, **options):
 
 def tall():
     for rows, columns, hard in [(2, 8, False), (3, 12, True), (10, 10, False), (5, 20, True)]:
-        size = f"{rows}M rows, {columns} {'correlated columns with large means' if hard else 'columns'}"
+        kind = "correlated columns with large means" if hard else "columns"
+        size = f"{rows}M rows, {columns} {kind}"
         works = {
             vcov: f"{size}, {vcov.replace('cluster', 'clustered')}"
             for vcov in ("iid", "HC1", "cluster")

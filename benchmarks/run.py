@@ -35,7 +35,8 @@ AREAS = {
     "scale": "Beyond memory",
     "breadth": "Other inputs, and methods after a fit",
 }
-PACKAGES = "numpy numba pandas pyarrow fereg pyfixest statsmodels linearmodels wildboottest pinball-qr duckreg dask"
+PACKAGES = """numpy numba pandas pyarrow dask
+    fereg pyfixest statsmodels linearmodels wildboottest pinball-qr duckreg"""
 CHARTED = ("ols", "fixed_effects", "iv", "quantile")
 
 
@@ -47,8 +48,8 @@ def machine() -> str:
     versions = [f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed]
     if RSCRIPT:
         code = (
-            'for (p in c("fixest", "quantreg", "estimatr")) if (requireNamespace(p, quietly = TRUE)) '
-            'cat(p, " ", format(packageVersion(p)), "\\n", sep = ""); cat("R", format(getRversion()))'
+            'for (p in intersect(c("fixest", "quantreg", "estimatr"), .packages(TRUE))) '
+            'writeLines(paste(p, packageVersion(p))); cat(paste("R", getRversion()))'
         )
         versions += subprocess.check_output([RSCRIPT, "-e", code], text=True).splitlines()
     return (

@@ -28,12 +28,20 @@ def test_the_main_job_loads_nothing_heavy(wage1_path):
     ("formula", "flags", "fit"),
     [
         (FORMULA, "--vcov hc3", lambda f, d: bh.ols(f, d, "HC3")),
-        (FORMULA, "--cluster numdep --weights educ", lambda f, d: bh.ols(f, d, bh.Cluster("numdep"), "educ")),
+        (
+            FORMULA,
+            "--cluster numdep --weights educ",
+            lambda f, d: bh.ols(f, d, bh.Cluster("numdep"), "educ"),
+        ),
         ("wage ~ educ", "--tau 0.37", lambda f, d: bh.quantile(f, d, tau=0.37)),
-        ("wage ~ 1 | educ ~ numdep + smsa", "--method liml", lambda f, d: bh.iv(f, d, method="liml")),
+        (
+            "wage ~ 1 | educ ~ numdep + smsa",
+            "--method liml",
+            lambda f, d: bh.iv(f, d, method="liml"),
+        ),
         ("wage ~ educ", "--variance exper", lambda f, d: bh.gls(f, d, errors=bh.Variance("exper"))),
     ],
-)  # fmt: skip
+)
 def test_json_and_csv_have_every_digit(capsys, wage1, wage1_path, formula, flags, fit):
     wanted, words = fit(formula, wage1), ["fit", formula, str(wage1_path), *flags.split()]
     assert main([*words, "--format", "json"]) == 0

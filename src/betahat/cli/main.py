@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from betahat import __version__
 from betahat.errors import BetahatError
 
-# Modules of this package. Each has `add_arguments(parser)`, `run(args)` and its help as a docstring.
+# Modules of this package, each with `add_arguments(parser)`, `run(args)` and help in its docstring.
 _COMMANDS = ("fit", "table", "explain", "lab")
 
 

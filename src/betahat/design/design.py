@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -230,6 +230,10 @@ def build_design(
     nodes = {node.text: node for term in terms for node in term}
     found = {text: factors.grouping_of(node, scope, head) for text, node in nodes.items()}
     groups = {text: group for text, group in found.items() if group is not None}
+    if not groups:
+        every = {node for term in terms for node in term}.union(*(f.outcomes for f in formulas))
+        fields = frozenset((node, _field_names(node, scope, head)) for node in every)
+        return Design(scope, *_arrange_numbers(tuple(formulas), fields), {}, {}), source
     for text, group in groups.items():
         if group.text not in source.levels:
             source = source.identify(group.text, functools.partial(scope.labels, group))
@@ -238,9 +242,7 @@ def build_design(
             factors.refuse_numbers_as_text(group, source.levels[group.text], codes)
     levels = {group.text: source.levels[group.text] for group in groups.values()}
     sizes = {text: len(levels[group.text]) for text, group in groups.items()}
-    for formula in (
-        formulas if groups else ()
-    ):  # the fewest columns that the terms can have, before any is made
+    for formula in formulas:  # the fewest columns that the terms can have, before any is made
         own = (*formula.exog, *formula.instruments, *formula.endog)
         _check_width(
             {t: math.prod(max(sizes.get(n.text, 2) - 1, 1) for n in t) for t in own}, groups
@@ -261,6 +263,26 @@ def build_design(
         return _Variable(node, coding.names, coding)
 
     spanning = {text for text in groups if factors.spans_constant(nodes[text])}
+    by_text = {group.text: group for group in groups.values()}
+    return Design(scope, *_arrange(formulas, variable, groups, spanning), levels, by_text), source
+
+
+@functools.lru_cache(maxsize=32)
+def _arrange_numbers(
+    formulas: tuple[Formula, ...], fields: frozenset[tuple[Node, tuple[str, ...]]]
+) -> tuple[tuple[_Product, ...], tuple[Model, ...]]:
+    """`_arrange` with no factor, which depends on names alone and so is kept like a parse."""
+    variables = {node: _Variable(node, names) for node, names in fields}
+    return _arrange(formulas, lambda node, *_: variables[node], {}, set())
+
+
+def _arrange(
+    formulas: Sequence[Formula],
+    variable: Callable[..., _Variable],
+    groups: Mapping[str, Node],
+    spanning: set[str],
+) -> tuple[tuple[_Product, ...], tuple[Model, ...]]:
+    """The design's products and models, given `variable(node, reduced, numeric=False)`."""
     chosen: list[dict[str, list[_Product]]] = []
     for formula in formulas:
         scoped = _scoped(formula, spanning)
@@ -273,9 +295,7 @@ def build_design(
         widths = {p: math.prod(len(v.names) for v in p.variables) for p in every}
         _check_width({tuple(v.node for v in p.variables): w for p, w in widths.items()}, groups)
         chosen.append(products)
-    placed, models = _lay_out(formulas, chosen)
-    by_text = {group.text: group for group in groups.values()}
-    return Design(scope, placed, models, levels, by_text), source
+    return _lay_out(formulas, chosen)
 
 
 def _scoped(formula: Formula, spanning: set[str]) -> dict[str, list[Scoped]]:

@@ -1,4 +1,4 @@
-"""One variable of a formula, such as `log(wage / 100)`, parsed into a tree that is safe to evaluate.
+"""One variable of a formula, such as `log(wage / 100)`, as a tree that is safe to evaluate.
 
 Python's parser reads the text, but Python never runs it: the tree has room only for columns,
 literals, operators, the documented functions and the caller's `context`.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import keyword
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -57,12 +57,12 @@ class Node:
         """Whether this is a call of one of these functions of ours."""
         return self.kind == "call" and self.name in names
 
-    def walk(self, skip: Callable[[Node], bool] | None = None) -> Iterator[Node]:
-        """Every node, the inner ones first. A node that `skip` marks is given but not entered."""
-        if skip is None or not skip(self):
-            for child in (*self.args, *self.options.values()):
-                yield from child.walk(skip)
-        yield self
+    def walk(self) -> list[Node]:
+        """Every node, the inner ones first."""
+        if not (self.args or self.options):
+            return [self]
+        children = (*self.args, *self.options.values())
+        return [*(node for child in children for node in child.walk()), self]
 
     @property
     def columns(self) -> list[str]:

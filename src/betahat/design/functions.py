@@ -54,8 +54,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 
-SCALINGS = ("center", "scale", "standardize", "poly")
 SPLINES = ("bs", "cr", "cs", "cc")
+LEARNED = ("center", "scale", "standardize", "poly", *SPLINES)
 SHIFTS = ("lag", "lead", "diff")
 FACTORS = ("C", "i")
 # The contrasts are formulaic's, under its own names and under patsy's.

@@ -45,12 +45,12 @@ class Request:
         return [name for name in (self.weights, self.freq) if name is not None]
 
     def single(self, estimator: str) -> Request:
-        """This request, if it is for one model with one outcome, and with instruments only in IV."""
+        """This request, if it is for one model with one outcome, and has instruments only in IV."""
         formula = self.formulas[0] if len(self.formulas) == 1 else None
         if formula is None or len(formula.outcomes) > 1:
             raise FormulaError(
-                f"{estimator} fits one formula with one outcome. For several, use fit_many; for the "
-                "sum of two columns, write I(a + b)."
+                f"{estimator} fits one formula with one outcome. For several, use fit_many; for "
+                "the sum of two columns, write I(a + b)."
             )
         if formula.endog and estimator != "iv":
             raise FormulaError(
@@ -170,7 +170,6 @@ def complete(
     for node in nodes:
         if needs_whole_columns(node) and derived_name(node) not in source.kinds:
             source = source.derive(derived_name(node), derive(node, scope, source.whole(node.text)))
-        elif node.calls(*functions.SCALINGS, *functions.SPLINES):
-            if node.text not in scope.transforms:
-                scope.transforms[node.text] = learn(node, scope, source, freq)
+        elif node.calls(*functions.LEARNED) and node.text not in scope.transforms:
+            scope.transforms[node.text] = learn(node, scope, source, freq)
     return source

@@ -292,15 +292,14 @@ def _trusted(opened: Opened) -> set[str]:
     if any(source.gaps.get(name) for name in bare):
         return trusted
     for name in opened.scope.inputs(variables):
-        cells = head[name]
         # In a stream, integers may have a gap later on, which then comes as NaN.
+        cells, gap = head[name], source.gaps.get(name, source.streamed)
         if cells.dtype.kind in ("fiub" if source.streamed else "f") and name in bare:
             if not np.isfinite(opened.scope.native(column(name), head)).all():
                 return set()
             trusted.add(name)
-        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub":
-            if not source.gaps.get(name, source.streamed):
-                trusted.add(name)
+        elif isinstance(cells, np.ndarray) and cells.dtype.kind in "iub" and not gap:
+            trusted.add(name)
     return trusted - set(opened.request.weight_columns)
 
 

@@ -7,6 +7,7 @@ a time, so that a formula which would grow past the limit is refused before it h
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -78,7 +79,7 @@ def _tree(outline: list[str], text: str, intercept: bool) -> Any:
                 f"{word!r} has no meaning between the terms of {brief(text)}. Join terms with +, "
                 "put arithmetic inside I(), and a column name that has signs in `backticks`."
             )
-    if any(a and b for a, b in zip(operands, operands[1:])):
+    if any(a and b for a, b in itertools.pairwise(operands)):
         raise FormulaError(
             f"Two terms in {brief(text)} have no operator between them. Join them with +, or put "
             "a column name that has spaces in `backticks`."
@@ -89,7 +90,7 @@ def _tree(outline: list[str], text: str, intercept: bool) -> Any:
         return DefaultFormulaParser(include_intercept=intercept).get_ast(source)
     except (FormulaicError, ValueError, IndexError):
         raise FormulaError(
-            f"Cannot read {brief(text)}: an operator lacks a term on one side. Remove or complete it."
+            f"Cannot read {brief(text)}: an operator lacks a term on one side. Add or remove one."
         ) from None
 
 

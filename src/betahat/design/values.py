@@ -145,7 +145,7 @@ class Scope:
         if name in functions.OPERATORS or name in functions.ELEMENTWISE:
             function = functions.OPERATORS.get(name) or functions.ELEMENTWISE[name][0]
             return function(*[self.floats(argument, rows) for argument in args])
-        if name in (*functions.SCALINGS, *functions.SPLINES):
+        if name in functions.LEARNED:
             if node.text not in self.transforms:
                 raise FormulaError(f"{node.text!r} needs a column to work on.")
             given = self.variable(args[0], rows).astype(np.float64, copy=False)

@@ -45,6 +45,7 @@ class Fit(ABC):
     _option: Vcov
     _covariance: Covariance
 
+    _family: ClassVar[str]  # "ols", "iv", "gls" or "quantile"
     # The names of the scalars that `statistics` reports.
     _scalars: ClassVar[tuple[str, ...]] = ("nobs", "df_resid")
 
@@ -86,7 +87,7 @@ class Fit(ABC):
 
     @property
     def labels(self) -> dict[str, str]:
-        """Descriptions of the data's columns, where the file or `attrs["variable_labels"]` has any."""
+        """Descriptions of the data's columns, from its file or its `attrs["variable_labels"]`."""
         return dict(self._estimate.problem.sample.labels)
 
     @property

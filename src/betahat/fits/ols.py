@@ -22,6 +22,7 @@ from betahat.report.summary import amount, probability, statistic
 class OlsFit(Fit):
     """A least-squares fit, weighted or not, with or without absorbed effects."""
 
+    _family = "ols"
     _scalars = (
         *("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2"),
         *("ss_total", "ss_model", "ss_resid", "loglik", "aic", "bic"),
@@ -99,7 +100,7 @@ class OlsFit(Fit):
         return effects.fixef(self._estimate)
 
     def f_test(self) -> Test:
-        """The Wald test, under this fit's vcov, that every coefficient but the intercept is zero."""
+        """The Wald test, under this fit's vcov, that all coefficients but the intercept are 0."""
         return wald.all_slopes(self._estimate, self._covariance)
 
     @property

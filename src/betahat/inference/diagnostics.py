@@ -107,7 +107,7 @@ def heteroskedasticity(estimate: Estimate, squares: bool) -> Test:
     count = basis.shape[1]
     if squares and count > MOST_WHITE_REGRESSORS:
         raise OptionError(
-            f"White's test on {count:,} regressors would need {count * (count + 3) // 2:,} columns; "
+            f"White's test on {count:,} regressors needs {count * (count + 3) // 2:,} columns; "
             f"the limit is {MOST_WHITE_REGRESSORS} regressors. Use breusch_pagan()."
         )
     first, second = np.triu_indices(count if squares else 0)
@@ -198,7 +198,7 @@ def breusch_godfrey(estimate: Estimate, lags: int) -> Test:
 
 
 def durbin_watson(estimate: Estimate) -> float:
-    """The sum of squared changes between neighbouring rows' residuals, over their sum of squares."""
+    """The sum of squared changes between neighbours' residuals, over their sum of squares."""
     residual = _standardising(estimate, "The Durbin-Watson statistic")
 
     def summarise(block: Block) -> tuple[float, list[float]]:

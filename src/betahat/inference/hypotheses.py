@@ -179,7 +179,7 @@ class _Parser:
         values = np.array([value.value for value in found])
         if not ((np.abs(values) < 1e150).all() and (np.abs(jacobian) < 1e150).all()):
             raise FormulaError(
-                f"{brief(self.text)} is not defined, or far too large, at the estimated coefficients."
+                f"{brief(self.text)} is not defined, or far too large, at the estimates."
             )
         if not jacobian.any(axis=1).all():
             raise self.fail("a part of it does not depend on any coefficient")
@@ -195,7 +195,7 @@ class _Parser:
         sides = [self.sum(0)]
         while self.accept("="):
             sides.append(self.sum(0))
-        return [a.chain(a.value - b.value, 1, b, -1) for a, b in zip(sides, sides[1:])] or sides
+        return [a.chain(a.value - b.value, 1, b, -1) for a, b in itertools.pairwise(sides)] or sides
 
     def sum(self, depth: int) -> _Value:
         left = self.product(depth)

@@ -128,7 +128,9 @@ def _rough_centre(sample: Sample, probe: Block) -> Floats | None:
     centre = np.zeros(len(design.names))
     with np.errstate(all="ignore"):
         # About the first value, so that a constant column becomes exactly zero.
-        centre[places] = values[:, 0] + (values - values[:, :1]).mean(axis=1)
+        first = values[:, 0].copy()
+        values -= first[:, None]
+        centre[places] = first + values.sum(axis=1) / probe.rows
     if design.has_intercept:
         centre[0] = 0.0
     return centre

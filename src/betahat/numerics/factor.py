@@ -183,7 +183,7 @@ def _eliminate(
 
 
 def _polish(parts: Floats, kept: Mask, start: Floats, noise: Noise, centre: Floats) -> Factor:
-    """One Newton step from the combinations `start`, with more exact products given in two parts."""
+    """One Newton step from the combinations `start`, given sharper products in two parts."""
     width = len(centre)
     # Powers of two put all columns on one scale. The last row undoes the centring.
     scale = np.ldexp(1.0, np.frexp(np.sqrt(parts[0].diagonal()))[1])

@@ -72,7 +72,7 @@ class Reader:
                 slab *= factor
             if self.width > _NARROW:
                 total += slab @ slab.T
-            else:  # for so few columns, BLAS's general product is twice as fast as its symmetric one
+            else:  # on so few columns BLAS's general product is twice as fast as its symmetric one
                 total[1:] += slab[1:] @ slab.T
                 total[0, 0] += slab[0] @ slab[0]
         return _symmetric(total)
