@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from betahat.errors import UndefinedError
 from betahat.design.survey import SampleCounts
 from betahat.fits import tabling, work
 from betahat.inference import batches, predict, wald
@@ -259,6 +260,25 @@ class Fit(ABC):
     def combine(self, expression: str) -> Combination:
         """A function of the coefficients, such as `"-exper / (2 * expersq)"`, with its error."""
         return wald.combine(self._estimate, self._covariance, expression)
+
+    # What only some kinds of fit define
+
+    @property
+    def diagnostics(self) -> Any:
+        """Influence and tests of the classical assumptions, for least squares and GLS."""
+        raise self._undefined("`diagnostics`", "See assumptions(), or fit the model with bh.ols.")
+
+    @property
+    def leverage(self) -> pd.Series:
+        """The hat matrix's diagonal, where the fit has one."""
+        raise self._undefined("`leverage`", "bh.ols gives that of the same regressors.")
+
+    def wild_bootstrap(self, hypothesis: str | Sequence[str], *args: Any, **options: Any) -> Any:
+        """The restricted wild cluster bootstrap, for least squares, GLS and 2SLS."""
+        raise self._undefined("The wild bootstrap", "Use vcov=bh.Bootstrap(cluster=...).")
+
+    def _undefined(self, what: str, instead: str) -> UndefinedError:
+        return UndefinedError(f"{what} is not defined for this fit ({self.estimator}). {instead}")
 
     # Its work
 

@@ -60,6 +60,7 @@ class GlsFit(Fit):
     _estimate: GlsEstimate
     _errors: Serial | Scedastic | Known
 
+    _family = "gls"
     _scalars = (
         *("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2"),
         *("ss_total", "ss_model", "ss_resid", "loglik", "rho"),

@@ -34,6 +34,7 @@ class IvFit(Fit):
     _estimate: iv.IvEstimate
     _weighting: Vcov | None = None  # of GMM's moments
 
+    _family = "iv"
     _scalars = (
         *("nobs", "df_resid", "sigma", "r2", "adj_r2", "within_r2", "ss_total", "ss_resid"),
         *("kappa", "effective_f"),

@@ -22,6 +22,7 @@ class QuantileFit(Fit):
 
     _estimate: QuantileEstimate
 
+    _family = "quantile"
     _scalars = ("nobs", "df_resid", "tau", "objective", "pseudo_r2")
 
     @property

@@ -13,11 +13,6 @@ if TYPE_CHECKING:
     from betahat.fits.base import Fit
 
 
-def family(fit: Fit) -> str:
-    """`ols`, `iv`, `gls` or `quantile`."""
-    return type(fit).__name__.removesuffix("Fit").lower()
-
-
 def observed(fit: Fit) -> Estimate:
     """A fit's estimate on the rows as they were given, which in GLS are not those it solved."""
     estimate = fit._live
@@ -36,7 +31,7 @@ def is_feasible(fit: Fit) -> bool:
 
 def require_ols(fit: Fit, what: str) -> None:
     """Refuse work that rests on the algebra of least squares in the data's own rows."""
-    if family(fit) != "ols":
+    if fit._family != "ols":
         raise OptionError(
             f"{what} rests on the algebra of least squares, and does not hold for this fit "
             f"({fit.estimator}). Use it on a fit from bh.ols."

@@ -11,7 +11,7 @@ import numpy as np
 from betahat.anatomy import curves, events, residuals
 from betahat.anatomy.terms import positions, slopes
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing
-from betahat.fits.work.family import family, observed
+from betahat.fits.work.family import observed
 from betahat.inference.results import Test
 from betahat.numerics.distributions import t_critical
 from betahat.report.plots import intervals, scatter, style
@@ -52,7 +52,7 @@ class Plots:
         The views are `"fitted"` (residuals by fitted value), `"spread"` (their size), `"normal"`
         (their quantiles) and, for least squares, `"leverage"`. Given only `ax`, it is the first.
         """
-        kinds = residual_plots.VIEWS[family(self._fit)]
+        kinds = residual_plots.VIEWS[self._fit._family]
         if kind is not None and kind not in kinds:
             raise OptionError(
                 f"kind={kind!r} is not a view of this fit. Choose from {listing(kinds)}."
@@ -87,11 +87,11 @@ class Plots:
         fit = self._fit
         critical = float(t_critical(level, np.min(fit._covariance.dof)))
         estimate = observed(fit)
-        if bins is None and family(fit) == "quantile":
+        if bins is None and fit._family == "quantile":
             bins = 0  # means by bin would not follow a quantile
         curve = curves.curve(estimate, fit._covariance, x, bins)
         plain = not fit.effects and estimate.problem.sample.encoder.weights is None
-        sigma = float(np.sqrt(estimate.sigma2)) if plain and family(fit) == "ols" else None
+        sigma = float(np.sqrt(estimate.sigma2)) if plain and fit._family == "ols" else None
         figure, ax = style.panel(ax, (style.SIZE[0], 4.4))
         scatter.fit_plot(ax, curve, fit.outcome, level, critical, sigma)
         return figure

@@ -12,7 +12,7 @@ from betahat.anatomy import terms as names
 from betahat.anatomy.reading import Reader
 from betahat.errors import OptionError
 from betahat.fits.work.controls import sensitivity
-from betahat.fits.work.family import family, is_feasible, observed
+from betahat.fits.work.family import is_feasible, observed
 from betahat.fits.work.reviews import review
 from betahat.fits.work.slopes import has_anatomy
 from betahat.moments.estimate import Estimate
@@ -65,7 +65,7 @@ def check_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
 
 def explain(fit: Fit, terms: str | Iterable[str] | None, logs: Collection[str]) -> Report:
     """Work through a fit, with a picture for each of `terms`."""
-    estimate, kind = fit._live, family(fit)
+    estimate, kind = fit._live, fit._family
     pictured = _foremost(estimate) if terms is None else names.positions(estimate, terms)
     if terms is not None and not 0 < len(pictured) <= _MOST_PICTURED:
         raise OptionError(

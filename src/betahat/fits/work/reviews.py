@@ -14,7 +14,7 @@ from betahat.assumptions.case import Case
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.errors import OptionError
-from betahat.fits.work.family import family, is_feasible
+from betahat.fits.work.family import is_feasible
 from betahat.report.diagrams.assumption_map import MARKS, assumption_map
 from betahat.report.diagrams.diagram import Diagram
 from betahat.report.markup import tag
@@ -118,7 +118,7 @@ def review(fit: Fit, alpha: float) -> Review:
     if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
         raise OptionError(f"`alpha` lies between 0 and 1, such as 0.05; got {alpha!r}.")
     case = Case(fit._live, fit._option, fit._covariance, alpha)
-    kind = family(fit)
+    kind = fit._family
     if kind == "iv":
         return instruments.review(case, _strength(fit))
     if kind == "quantile":

@@ -14,7 +14,6 @@ from betahat.anatomy import clouds, partial, terms
 from betahat.anatomy.steps import Step, Tree
 from betahat.anatomy.wording import figure
 from betahat.errors import OptionError
-from betahat.fits.work.family import family
 from betahat.numerics.distributions import t_critical
 from betahat.report.diagrams.anatomy_tree import FORMS, anatomy_tree, outline
 from betahat.report.diagrams.diagram import Diagram
@@ -179,7 +178,7 @@ class Anatomy(Printed):
 
 def has_anatomy(fit: Fit) -> bool:
     """Whether a fit's coefficients are slopes of simple regressions."""
-    return family(fit) != "quantile" and getattr(fit, "method", "2sls") == "2sls"
+    return fit._family != "quantile" and getattr(fit, "method", "2sls") == "2sls"
 
 
 def anatomy(fit: Fit, term: str) -> Anatomy:
