@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from betahat.numerics.jit import kernel
+
+intrinsic: Any = extending.intrinsic  # it drops the first argument, which a type checker cannot see
 
 _DOUBLE, _WORD, _INDEX = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 
@@ -200,7 +202,9 @@ def sum_four(context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
         return builder.fadd(*halves)
 
     def body(builder: Any, *four: Any) -> Any:
-        sums = fold(builder, fold(builder, *four[:2], 1), fold(builder, *four[2:], 1), 2)
+        sums = fold(
+            builder, fold(builder, four[0], four[1], 1), fold(builder, four[2], four[3], 1), 2
+        )
         if sums.type.count == 4:
             return sums
         return builder.fadd(*(_shuffle(builder, sums, sums, [*range(i, i + 4)]) for i in (0, 4)))
@@ -215,7 +219,9 @@ def transpose(context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
     def generate(target: Any, builder: Any, signature: Any, rows: Any) -> Any:
         orders = ([0, 4, 2, 6], [1, 5, 3, 7])
-        top, bottom = ([_shuffle(builder, *two, o) for o in orders] for two in (rows[:2], rows[2:]))
+        top, bottom = (
+            [_shuffle(builder, p, q, o) for o in orders] for p, q in (rows[:2], rows[2:])
+        )
         halves = ([0, 1, 4, 5], [2, 3, 6, 7])
         columns = [_shuffle(builder, top[i], bottom[i], half) for half in halves for i in (0, 1)]
         return target.make_tuple(builder, result, columns)

@@ -23,7 +23,8 @@ Wide = list[tuple[slice, Coded]]
 
 def _split(block: Block) -> tuple[Block, Positions, Wide]:
     """The block less its wide dummies, where its columns belong, and the wide dummies."""
-    narrow, places, wide, j = [], [], [], 0
+    places: list[int] = []
+    narrow, wide, j = [], [], 0
     for piece in block.pieces:
         size = piece.size if isinstance(piece, Coded) else 1
         # Net of effects a dummy is no longer sparse.

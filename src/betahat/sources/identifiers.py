@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from betahat.numerics.arrays import Codes, Mask, Positions
 from betahat.numerics.threads import map_ordered
-from betahat.sources.columns import Column, missing, numbers
+from betahat.sources.columns import Column, numbers
 
 _STEP = 2**18
+_SHORT = 2048  # rows that are sorted sooner than anything cleverer is set up
 _LONG = 2**22  # rows from which coding alone repays loading numba
 
 
@@ -40,6 +41,9 @@ def factorise(column: Column) -> Identifier:
         return Identifier(codes, column.categories[present], in_order)
     if column.dtype.kind in "iuf" and len(column):
         column = numbers(column)
+        if len(column) <= _SHORT and column.dtype.kind == "i":
+            levels, inverse = np.unique(column, return_inverse=True)
+            return Identifier(inverse.astype(np.int32), pd.Index(levels.astype(np.int64)))
         if found := _by_table(column):
             return found
     if _compiled(len(column)) and (hashed := _by_hash(column)):
@@ -49,16 +53,6 @@ def factorise(column: Column) -> Identifier:
         codes, uniques = pd.factorize(column if column.dtype != np.float16 else column.astype("f4"))
         codes = codes.astype(np.int32)
     return Identifier(codes, pd.Index(uniques, tupleize_cols=False), _steps(codes) is not None)
-
-
-def look_up(column: Column, levels: pd.Index) -> Codes:
-    """Each row's position among `levels`; -1 where it is not there, or is missing."""
-    absent = missing(column)
-    present = slice(None) if absent is None or not absent.any() else ~absent
-    own = factorise(column[present])
-    codes = np.full(len(column), -1, np.int32)
-    codes[present] = levels.get_indexer(own.levels)[own.codes]
-    return codes
 
 
 def _compiled(rows: int) -> bool:
@@ -127,7 +121,7 @@ def _by_table(values: NDArray[Any]) -> Identifier | None:
 def _steps(codes: Codes) -> int | None:
     """How often the codes rise from row to row; None if they ever fall."""
 
-    def count(rows: slice) -> tuple[int, int]:
+    def count(rows: slice) -> tuple[Any, Any]:
         own = codes[rows.start : rows.stop + 1]
         if not _compiled(len(codes)):
             return np.count_nonzero(own[1:] > own[:-1]), np.count_nonzero(own[1:] < own[:-1])
