@@ -48,6 +48,16 @@ def test_parts_come_in_natural_order_and_a_list_in_its_own(tmp_path):
         bh.ols("y ~ x", [files, listed[0]])
 
 
+def test_a_pattern_with_an_extension_skips_nothing_that_it_matches(tmp_path, monkeypatch):
+    files = write_parts(DATA, tmp_path)
+    (tmp_path / "part-0.parquet").rename(tmp_path / "_first.parquet")
+    (tmp_path / "_temporary").mkdir()
+    rewrite(DATA, tmp_path / "_temporary", "parquet")
+    monkeypatch.chdir(tmp_path)
+    patterns = (files, "**/*.parquet", "*", ".")
+    assert [bh.ols("y ~ z", pattern).nobs for pattern in patterns] == [600, 600, 400, 400]
+
+
 def test_a_path_with_brackets_is_no_pattern(tmp_path):
     DATA.to_parquet(tmp_path / "wages[1].parquet")
     assert bh.ols("y ~ z", tmp_path / "wages[1].parquet").nobs == len(DATA)

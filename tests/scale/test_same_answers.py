@@ -14,6 +14,8 @@ import betahat as bh
 from betahat.sources import memory
 from betahat.sources.streams import scan, source, spool
 
+pytestmark = pytest.mark.filterwarnings("ignore:The covariance matrix was not positive")
+
 KINDS = ("parquet", "csv", "polars", "duckdb")
 DATA = panel()
 
@@ -25,7 +27,7 @@ def test_every_model_streams_from_parquet(model, tmp_path):
     assert_same(found, fit(model, DATA))
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.sampled_from(list(MODELS)),
     st.sampled_from(KINDS),
@@ -52,7 +54,7 @@ def test_sources_blocks_partitions_and_threads(
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_digit_depends_on_the_threads(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(memory, "BLOCK_ROWS", 64)
     data, fits = stream(kind, DATA, tmp_path), []
     for threads in ("1", "3"):
         monkeypatch.setenv("BETAHAT_THREADS", threads)

@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from betahat.design.expressions import Node
+from betahat.design.factors import refuse_twins
 from betahat.design.values import Scope
 from betahat.numerics.arrays import Codes
 from betahat.sources.base import Rows, Source
-from betahat.sources.identifiers import look_up
+from betahat.sources.matching import look_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,12 @@ class Group:
 
     def look_up(self, levels: pd.Index, scope: Scope, rows: Rows) -> Codes:
         """The codes of new rows; -1 for a level that the sample does not have."""
-        values = scope.labels(self.variables[0], rows)
+        name, values = self.variables[0].text, scope.labels(self.variables[0], rows)
         for variable, (left, right) in zip(self.variables[1:], self.pairs):
-            first, second = look_up(values, left), look_up(scope.labels(variable, rows), right)
+            first = look_up(values, left, name)
+            second = look_up(scope.labels(variable, rows), right, variable.text)
             values = np.where(first | second < 0, -1, _paired(first, second, len(right)))
-        return look_up(values, levels)
+        return look_up(values, levels, name)
 
 
 def identify(variables: tuple[Node, ...], scope: Scope, source: Source) -> tuple[Group, Source]:
@@ -50,6 +52,7 @@ def identify(variables: tuple[Node, ...], scope: Scope, source: Source) -> tuple
     for variable in variables:
         if variable.text not in source.levels:
             source = source.identify(variable.text, functools.partial(scope.labels, variable))
+            refuse_twins(variable.text, source.levels[variable.text])
     key, pairs = variables[0].text, []
     for variable in variables[1:]:
         pairs.append((source.levels[key], source.levels[variable.text]))

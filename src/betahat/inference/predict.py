@@ -22,7 +22,7 @@ from betahat.numerics import distributions, products
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block
 from betahat.sources.base import Rows, Source
-from betahat.sources.identifiers import look_up
+from betahat.sources.matching import look_up
 from betahat.sources.opening import open_table
 from betahat.variance import Covariance
 
@@ -102,7 +102,7 @@ class Predictor:
 
     def _codes(self, key: str, rows: Rows) -> Any:
         labels = self.design.scope.labels(self.design.groupings[key], rows)
-        codes = look_up(labels, self.design.levels[key])
+        codes = look_up(labels, self.design.levels[key], key)
         if (codes < 0).any():
             raise DataError(
                 f"{key!r} has {listing(pd.Series(labels[codes < 0]).unique().tolist())} in the new "

@@ -256,6 +256,7 @@ class Table(ABC):
     """Data that has been opened, but not yet read."""
 
     names: Sequence[str]
+    index_names: Sequence[str] = ()  # those of `names` that label the rows; `.` leaves them out
     labels: Mapping[str, str] = {}  # descriptions of the columns, where the format has them
 
     @abstractmethod

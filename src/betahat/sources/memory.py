@@ -30,6 +30,16 @@ def block_rows(width: int) -> int:
     return min(2 * BLOCK_ROWS, max(2**21 // max(width, 1) // 256, 32) * 256)
 
 
+def on_one_blas(compute: Callable[[Rows], S]) -> Callable[[Rows], S]:
+    """`compute` with BLAS held to one thread. An iterator cannot hold it while it is suspended."""
+
+    def limited(rows: Rows) -> S:
+        with single_blas():
+            return compute(rows)
+
+    return limited
+
+
 def _even_step(length: int, width: int) -> int:
     """The rows in a block that is read in place: an even number of equal blocks, and not many."""
     step = min(max(-(-length // 8), BLOCK_ROWS), 4 * BLOCK_ROWS, max(2**23 // max(width, 1), 4096))
@@ -163,7 +173,7 @@ class MemorySource(Source):
 
     def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         index = self.index
-        results = map_ordered(lambda b: compute(self._rows(b, b + 1)), self._blocks)
+        results = map_ordered(on_one_blas(compute), (self._rows(b, b + 1) for b in self._blocks))
         for b, result in zip(self._blocks, results):
             yield index[self._starts[b] : self._starts[b + 1]], result
 

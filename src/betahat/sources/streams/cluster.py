@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -234,6 +235,13 @@ def _compute(
     try:
         for future in futures[len(tasks) :]:
             future.add_done_callback(lambda _: advance(1))
+        # Ctrl-C inside `gather` would leave its coroutine behind, to log a traceback.
+        done = threading.Semaphore(0)
+        for future in futures[: len(tasks)]:
+            future.add_done_callback(lambda _: done.release())
+        for _ in tasks:
+            while not done.acquire(timeout=0.2):  # Windows does not interrupt an endless wait
+                continue
         return client.gather(futures[: len(tasks)])
     finally:
         for future in futures:  # on Ctrl-C, this is what stops the tasks that are waiting

@@ -119,10 +119,13 @@ def _expand(pattern: File) -> list[tuple[File, dict[str, str]]]:
         matches = glob.glob(path, recursive=True)
     paths: set[str] = set()
     for match in matches:
-        # Spark's _SUCCESS and _temporary are no data, unless the pattern spells them out.
-        if not any(_hidden(part) and part not in parts for part in PurePath(match).parts[fixed:]):
-            paths.update(_walk(match) if os.path.isdir(match) else [os.path.normpath(match)])
-    paths = {path for path in paths if not _NOT_DATA.fullmatch(os.path.basename(path))}
+        *folders, name = PurePath(match).parts or ("",)
+        if any(_hidden(folder) and folder not in parts for folder in folders[fixed:]):
+            continue  # such as Spark's _temporary
+        if os.path.isdir(match):
+            paths.update(_walk(match) if match == path or not _hidden(name) else ())
+        elif not path.endswith("*") or _is_data(name):  # *.csv means all that it matches
+            paths.add(os.path.normpath(match))
     if not paths:
         raise DataError(f"No data file matches {pattern.name}. Check the path.")
     for folder in {parent for path in paths for parent in PurePath(path).parents}:
@@ -147,7 +150,11 @@ def _walk(folder: str) -> Iterator[str]:
             raise DataError(f"{parent} is a link to a folder that is read already. Remove it.")
         visited.add(real)
         folders[:] = [name for name in folders if not _hidden(name)]
-        yield from (os.path.normpath(os.path.join(parent, n)) for n in names if not _hidden(n))
+        yield from (os.path.normpath(os.path.join(parent, n)) for n in names if _is_data(n))
+
+
+def _is_data(name: str) -> bool:
+    return not (_hidden(name) or _NOT_DATA.fullmatch(name))
 
 
 def _hidden(name: str) -> bool:

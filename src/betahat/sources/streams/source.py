@@ -19,8 +19,8 @@ from betahat.numerics.arrays import Codes, Mask
 from betahat.sources.base import Batch, Labels, Lazy, Rows, S, Source, Table
 from betahat.sources.columns import Column, Kind, from_pandas
 from betahat.sources.identifiers import Identifier
-from betahat.sources.memory import MemorySource, MemoryTable, block_rows
-from betahat.sources.streams.budget import check_room, naming
+from betahat.sources.memory import MemorySource, MemoryTable, block_rows, on_one_blas
+from betahat.sources.streams.budget import NoRoom, check_room, naming
 from betahat.sources.streams.levels import common_categories, joined
 from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.steps import Code, Filter, Recipe, Renumber, Step, sift
@@ -103,7 +103,7 @@ class StreamSource(Source):
 
     def _each(self, compute: Callable[[Rows], S]) -> Iterator[S]:
         recipe, parts = self._plan()
-        return self.scan.each(Task(recipe, functools.partial(map, compute)), parts)
+        return self.scan.each(Task(recipe, functools.partial(map, on_one_blas(compute))), parts)
 
     def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         return self._each(lambda rows: (_labels(rows), compute(rows)))
@@ -215,6 +215,8 @@ class StreamSource(Source):
     def codes(self, name: str) -> Codes:
         if name not in self.held:
             what = f"This needs the level of {name.replace(chr(0), '^')!r}"
+            if self.count >= 2**31:  # whoever takes codes also numbers the rows in 32 bits
+                raise NoRoom(f"{what} for each row, and the limit for that is {2**31:,} rows.")
             self.held[name] = self._collect(lambda rows: rows.codes[name], what)
         return self.held[name]
 
