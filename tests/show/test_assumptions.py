@@ -156,6 +156,37 @@ def test_a_lagged_outcome_is_not_strictly_exogenous():
     review = bh.ols("y ~ x + lag(y, 1, time=t, by=unit) | unit", world()).assumptions()
     assert review["strict_exogeneity"].status == "rejected"
     assert "Nickell" in repr(review)
+    assert not {"consistent", "asymptotically_normal"} & review.standing
+
+
+@pytest.mark.parametrize(
+    ("formula", "status"),
+    [
+        ("I(y - v) ~ x + lag(v, 1, time=t)", "untestable"),
+        ("I(y - v) ~ x + lag(y - v, 1, time=t)", "rejected"),
+        ("diff(y, 1, time=t) ~ lag(y, 1, time=t)", "rejected"),
+    ],
+)
+def test_a_lag_of_part_of_the_outcome_is_not_a_lagged_outcome(formula, status):
+    assert bh.ols(formula, world(rows=100)).assumptions()["strict_exogeneity"].status == status
+
+
+def test_a_lagged_outcome_with_correlated_errors_is_more_than_a_matter_of_vcov():
+    fit = bh.ols("y ~ x + lag(y, 1, time=t)", world(memory=0.8))
+    assert "no vcov mends it" in " ".join(fit.assumptions().advice)
+
+
+def test_spatial_errors_allow_for_dependence_within_a_unit_that_stays_in_place():
+    data = world(memory=0.8).assign(lat=lambda d: d.unit * 1.0, lon=0.0)
+    vcov = bh.Conley(lat="lat", lon="lon", cutoff_km=50)
+    assert "random_sample" not in rejected(bh.ols("y ~ x | unit", data, vcov=vcov).assumptions())
+    roaming = data.assign(lon=data.t % 20 * 5.0)
+    assert "random_sample" in rejected(bh.ols("y ~ x | unit", roaming, vcov=vcov).assumptions())
+
+
+def test_gmm_is_not_advised_errors_that_it_refuses():
+    fit = bh.iv("y ~ 1 | x ~ z + v", world(rows=200, fan=0.4), method="gmm", vcov="iid")
+    assert fit.assumptions().advice[0].startswith('Use vcov="HC1"')
 
 
 def test_an_estimated_transformation_forfeits_the_exact_results():

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from betahat.errors import FormulaError, IdentificationError, listing, suggestion
 from betahat.moments.estimate import Estimate
+
+
+def several(names: object) -> list[Any]:
+    """An option that takes one name or some, as a list."""
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def by_formula_term(estimate: Estimate) -> dict[str, list[int]]:
@@ -21,9 +27,9 @@ def by_formula_term(estimate: Estimate) -> dict[str, list[int]]:
 def positions(estimate: Estimate, names: str | Iterable[str]) -> list[int]:
     """Where some coefficients are. A factor's name stands for all its dummies."""
     known = by_formula_term(estimate) | {name: [at] for at, name in enumerate(estimate.terms)}
-    respelt = {_squeezed(name): found for name, found in known.items()}
+    respelt = {squeezed(name): found for name, found in known.items()}
     chosen: list[int] = []
-    for name in names if isinstance(names, Iterable) and not isinstance(names, str) else [names]:
+    for name in several(names):
         if not isinstance(name, str):
             raise FormulaError(f"A term is named by text. {suggestion('', estimate.terms)}")
         for dependency in estimate.dependencies:
@@ -31,7 +37,7 @@ def positions(estimate: Estimate, names: str | Iterable[str]) -> list[int]:
                 raise IdentificationError(
                     f"{name!r} was dropped, so it has no coefficient: {dependency}."
                 )
-        if (found := known.get(name) or respelt.get(_squeezed(name))) is None:
+        if (found := known.get(name) or respelt.get(squeezed(name))) is None:
             raise FormulaError(f"The fit has no term {name!r}. {suggestion(name, known)}")
         chosen += found
     return list(dict.fromkeys(chosen))
@@ -52,5 +58,6 @@ def slopes(estimate: Estimate) -> list[int]:
     return [at for at, j in enumerate(estimate.columns) if ingredients[j]]
 
 
-def _squeezed(name: str) -> str:
+def squeezed(name: str) -> str:
+    """A term's name without what differs between spellings of it."""
     return "".join(name.split()).replace("`", "").replace("^", "**").replace("np.", "")

@@ -10,6 +10,7 @@ import numpy as np
 
 from betahat.anatomy.wording import brief, chance, counted, figure, percent, series
 from betahat.assumptions import dependence
+from betahat.assumptions.dependence import ByRow
 from betahat.assumptions.verdicts import Finding
 from betahat.errors import DataError, OptionError
 from betahat.inference.results import Test
@@ -17,7 +18,7 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
-from betahat.variance import Covariance, DriscollKraay, NeweyWest, Vcov
+from betahat.variance import Conley, Covariance, DriscollKraay, NeweyWest, Vcov
 from betahat.variance.cluster import FEW_CLUSTERS
 
 # On large data a test finds dependence far too slight to matter, and the order of rows is often an
@@ -35,7 +36,7 @@ class Case:
     option: Vcov
     covariance: Covariance
     alpha: float
-    signs: Callable[[Block], Floats] | None = None
+    signs: ByRow | None = None
 
     def errors(self, block: Block) -> Floats:
         """What multiplies the regressors in a row's score."""
@@ -118,12 +119,15 @@ class Case:
             return Finding("rejected", " ".join(said), tuple(tests))
         return Finding("not rejected" if tests else "untestable", " ".join(said), tuple(tests))
 
-    @property
+    @cached_property
     def uncovered(self) -> list[dependence.Grouped]:
         """The dependent groups that the fit's errors do not allow for."""
         sample = self.estimate.problem.sample
         if isinstance(self.option, DriscollKraay):
             return []
+        if isinstance(self.option, Conley):
+            place = self.option.lat, self.option.lon
+            return [g for g in self.dependent_groups if not dependence.fixed(sample, g.name, place)]
         # Dependence within workers is allowed for by clustering on the towns that hold them.
         return [
             g
@@ -132,9 +136,14 @@ class Case:
             and not any(dependence.nested(sample, g.name, c) for c in self.clusters)
         ]
 
+    @property
+    def neglects_dependence(self) -> bool:
+        """Whether the rows show a dependence that the fit's errors do not allow for."""
+        return bool(self.uncovered) or (self.dependent_rows and not self.allows_dependence)
+
     def random_sample(self) -> Finding:
         found = self.correlation()
-        if self.uncovered or (self.dependent_rows and not self.allows_dependence):
+        if self.neglects_dependence:
             return found
         if self.allows_dependence:
             weaker = "dependence fades with distance"
@@ -158,7 +167,7 @@ class Case:
                 f"Use vcov=bh.Cluster({names}): errors are correlated within "
                 f"{worst.name}, and this fit's standard errors do not allow for it."
             ]
-        if self.dependent_rows and not self.allows_dependence:
+        if self.neglects_dependence:
             timed = "bh.NeweyWest(time=...) if the rows are periods, or " * (self.signs is None)
             return [
                 f"Use vcov={timed}bh.Cluster(...) if they come in groups: neighbouring rows have "

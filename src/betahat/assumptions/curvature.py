@@ -5,12 +5,12 @@ The classical F form rejects a correct model whenever the errors are heteroskeda
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from betahat.anatomy import scoring
+from betahat.assumptions.dependence import ByRow
 from betahat.inference.results import Test, f_test
 from betahat.moments.estimate import Estimate
 from betahat.moments.problem import Problem
@@ -18,8 +18,6 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
 from betahat.variance import Vcov
-
-ByRow = Callable[[Block], Floats]
 
 _NEW = 1e-10  # the least share of a power's sum of squares that the model must leave
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,6 +77,16 @@ def nested(sample: Sample, inner: str, outer: str) -> bool:
     if sample.size(outer) > sample.size(inner):
         return False
     return is_nested(sample.codes(inner), sample.size(inner), sample.codes(outer))
+
+
+def fixed(sample: Sample, name: str, columns: Iterable[str]) -> bool:
+    """Whether some numeric columns are constant within each level of an identifier."""
+    codes, last = sample.codes(name), np.zeros(sample.size(name))
+    for values in map(sample.numbers, columns):
+        last[codes] = values
+        if (last[codes] != values).any():
+            return False
+    return True
 
 
 @dataclass(frozen=True, slots=True)

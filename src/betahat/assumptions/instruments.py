@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from betahat.anatomy.wording import figure, series
@@ -70,7 +71,7 @@ def review(case: Case, instruments: Instruments) -> Review:
 
 def _relevance(instruments: Instruments) -> Finding:
     strength, critical = instruments.strength, instruments.critical
-    if strength is None or strength != strength:
+    if strength is None or math.isnan(strength):
         return Finding("untestable", "The first stage's strength could not be measured.")
     text = f"The {instruments.statistic} is {figure(strength)}"
     if strength < _RULE_OF_THUMB and instruments.weak:
@@ -92,7 +93,7 @@ def _relevance(instruments: Instruments) -> Finding:
 
 def _validity(case: Case, instruments: Instruments) -> Finding:
     test = instruments.overid
-    if test is None or test.pvalue != test.pvalue:
+    if test is None or math.isnan(test.pvalue):
         why = (
             "With no more instruments than endogenous terms, the fit makes the residuals "
             "orthogonal to them all."

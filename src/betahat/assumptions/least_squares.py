@@ -10,6 +10,7 @@ from betahat.assumptions import curvature
 from betahat.assumptions.case import Case, quoted
 from betahat.assumptions.logic import rungs
 from betahat.assumptions.verdicts import Finding, Review
+from betahat.design.expressions import Node
 from betahat.inference import diagnostics
 from betahat.inference.results import Test
 from betahat.variance import Classical, Cluster, resolve
@@ -59,6 +60,10 @@ def review(case: Case, transformed: bool = False, estimated: bool = False) -> Re
         scope += " The transformation is estimated, so no exact result is guaranteed."
         exact = [result.name for rung in rungs("least_squares")[1:] for result in rung]
         voided = dict.fromkeys(exact, "The transformation was estimated from the same data.")
+    if lagged and case.estimate.problem.effects is not None:
+        limiting = [result.name for rung in rungs("identified")[1:] for result in rung]
+        why = "Beside absorbed effects it needs strict exogeneity, which a lagged outcome lacks."
+        voided |= dict.fromkeys(limiting, why)
     return Review("ols", findings, advice, scope, voided)
 
 
@@ -86,11 +91,18 @@ def _linear(case: Case) -> Finding:
 def _lagged_outcome(case: Case) -> str | None:
     """A term that is an earlier value of the outcome."""
     estimate, design = case.estimate, case.estimate.problem.sample.design
-    own = {name for part in design.ingredients[estimate.outcome] for name in part.node.columns}
+    (outcome,) = design.variables([estimate.outcome])
+    own = _measured(outcome)
     for variable in design.variables(estimate.columns):
-        if any(n.calls("lag") and own.intersection(n.args[0].columns) for n in variable.walk()):
+        # A lag of the population alone is not a lag of income per head.
+        if any(n.calls("lag") and own <= _measured(n) for n in variable.walk()):
             return variable.text
     return None
+
+
+def _measured(node: Node) -> set[str]:
+    """The columns that a variable is computed from, without the time and the unit of its lags."""
+    return {node.name} if node.kind == "column" else set().union(*map(_measured, node.args))
 
 
 def _strict(case: Case, lagged: str | None) -> Finding:
@@ -130,10 +142,10 @@ def error_advice(case: Case, spread: Test | None) -> list[str]:
     if not case.has_residuals:
         return case.size_advice()
     estimate, advice = case.estimate, case.dependence_advice()
-    pressing = bool(advice) and advice[0].startswith("Use")
-    small = estimate.nobs < _SMALL and estimate.problem.effects is None
-    if pressing:
+    if case.neglects_dependence:
         return advice + case.size_advice()
+    has_leverage = estimate.instruments is None or estimate.instruments.method != "gmm"
+    small = estimate.nobs < _SMALL and estimate.problem.effects is None and has_leverage
     if isinstance(case.option, Classical) and case.rejects(spread):
         kind = "HC3" if small else "HC1"
         robust = resolve(kind).compute(estimate).variances(estimate.lift)
@@ -184,6 +196,11 @@ def _model_advice(case: Case, findings: dict[str, Finding], lagged: str | None) 
             f"Beside absorbed unit effects, {lagged} biases the coefficients by an amount of order "
             "1/T however many units there are (Nickell's bias). With few periods, difference the "
             "model and instrument the lag with bh.iv."
+        )
+    elif lagged and case.dependent_rows:
+        advice.append(
+            f"Errors that are correlated over time are correlated with {lagged} too. That biases "
+            "the coefficients in any sample, and no vcov mends it. Add further lags, or use bh.iv."
         )
     if findings["normal"].status == "rejected" and case.estimate.df_resid < _TOO_FEW:
         advice.append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from betahat.anatomy.terms import several
 from betahat.assumptions.statements import ASSUMPTIONS, CHAINS, IMPLICATIONS, RESULTS, Result
 from betahat.errors import OptionError, suggestion
 
@@ -30,7 +31,7 @@ def requires(result: str) -> set[str]:
 
 def closure(assumptions: Iterable[str]) -> set[str]:
     """The names of `assumptions` and of every assumption that they imply."""
-    held = {_name(a) for a in ([assumptions] if isinstance(assumptions, str) else assumptions)}
+    held = set(map(_name, several(assumptions)))
     while new := {i.conclusion for i in IMPLICATIONS if held.issuperset(i.premises)} - held:
         held |= new
     return held

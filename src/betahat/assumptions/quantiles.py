@@ -10,7 +10,7 @@ from betahat.anatomy.clouds import chosen_rows, within
 from betahat.anatomy.wording import counted
 from betahat.assumptions import curvature
 from betahat.assumptions.case import Case, quoted
-from betahat.assumptions.curvature import ByRow
+from betahat.assumptions.dependence import ByRow
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.estimators.quantile.estimate import QuantileEstimate, bandwidth
 from betahat.inference.auxiliary import factor_of

@@ -66,7 +66,8 @@ class Review:
 
         failed = {name for name in needed if self.findings[name].status == "rejected"}
         # The error of a linear projection is orthogonal to the terms by definition.
-        if failed == {"linear"} and "orthogonality" in needed and "spherical" not in needed:
+        survives = "orthogonality" in needed and "spherical" not in needed
+        if failed == {"linear"} and survives and result not in self.voided:
             reason = "The model is not linear, so this is about the best linear approximation."
             return Standing("approximate", reason)
         if rejected := those("rejected"):
