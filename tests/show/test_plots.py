@@ -143,3 +143,25 @@ def test_names_are_not_read_as_mathematics(panel):
     term = fit.coef.index[1]
     for figure in (fit.plot.coefficients(), fit.plot.fit(), fit.anatomy(term).diagram().figure()):
         figure.draw_without_rendering()  # which raises on mathematics that it cannot read
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+@pytest.mark.parametrize("start", [2013, "2013-01-01"])
+def test_the_start_of_dated_periods_may_be_a_year_or_a_date(panel, zone, start):
+    data = panel(0)
+    data["when"] = pd.to_datetime((2010 + data.year).astype(str)).dt.tz_localize(zone)
+    fit = bh.ols("y ~ i(when)", data)
+    assert fit.pretrend_test(start=start).df[0] == 2
+
+
+def test_an_option_of_the_wrong_type_is_refused_in_our_own_words(panel):
+    fit = bh.ols("y ~ a + b", panel(0))
+    for call in (
+        lambda: fit.plot.fit(["a"]),
+        lambda: fit.plot.coefficients(terms=5),
+        lambda: fit.interpret("a", logs=5),
+        lambda: fit.anatomy("a").diagram().save(None),
+        lambda: bh.theory.implied(None),
+    ):
+        with pytest.raises(bh.BetahatError):
+            call()

@@ -27,7 +27,7 @@ def in_percent(log_change):
     ("right", "term", "start", "end", "words"),
     [
         ("educ + exper", "educ", {}, {"educ": 13}, "Holding exper fixed, one more unit of educ"),
-        ("female", "female", {}, {"female": 1}, "emale being 1 rather than 0"),
+        ("female", "female", {}, {"female": 1}, "female being 1 rather than 0"),
         ("log(exper)", "log(exper)", {}, {"exper": 10.1}, "1% more exper"),
         ("log10(exper)", "log10(exper)", {}, {"exper": 10.1}, "elasticity"),
         ("region", "region[T.west]", {}, {"region": "west"}, "west rather than east"),
@@ -88,6 +88,15 @@ def test_a_square_gives_its_turning_point_even_when_the_data_holds_it_ready(data
     expected = in_percent(fit.coef["exper"] + fit.coef["squared"])
     assert expected in fit.interpret("exper", logs=["lwage"])
     assert "fixed" not in fit.interpret("exper")
+
+
+@pytest.mark.filterwarnings("ignore::betahat.errors.CollinearityWarning")
+@pytest.mark.parametrize("right", ["age + I(age**2) | unit + year", "I(age**2) | unit[age]"])
+def test_a_square_whose_line_is_absorbed_has_no_turning_point(panel, right):
+    fit = bh.ols(f"y ~ {right}", panel(0).assign(age=lambda d: 20 + d.unit + d.year))
+    sentence = fit.interpret("I(age**2)")
+    assert f"by {figure(abs(2 * fit.coef.iloc[-1]))} with each unit of age, from a" in sentence
+    assert "where age is" not in sentence
 
 
 def test_what_cannot_be_held_fixed_is_not_said_to_be(data):

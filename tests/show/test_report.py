@@ -64,7 +64,17 @@ def test_the_equations_shown_are_solved_by_the_coefficients(panel, undrawn, make
     assert (np.abs(left @ coef - right) <= 2e-4 * np.abs(left) @ np.abs(coef)).all()
 
 
-@pytest.mark.parametrize("vcov", ["HC1", "HC3", bh.Cluster("unit"), bh.Cluster("unit", kind="CR3")])
+@pytest.mark.parametrize(
+    "vcov",
+    [
+        "HC1",
+        "HC3",
+        bh.Cluster("unit"),
+        bh.Cluster("unit", kind="CR3"),
+        bh.Conley(lat="unit", lon="unit", cutoff_km=10),  # each unit is a place of its own
+        bh.DriscollKraay(time="unit", lag=0),
+    ],
+)
 def test_the_sum_shown_in_a_sandwich_is_the_one_that_its_formula_names(panel, undrawn, vcov):
     data = panel(2)
     fit = bh.ols("y ~ a + b", data, vcov=vcov)

@@ -16,6 +16,11 @@ from numpy.typing import ArrayLike
 from betahat.moments.estimate import Estimate
 from betahat.numerics.distributions import t_critical
 
+# To be said wherever an adjusted interval rests on errors that are not classical.
+PROPORTIONAL = (
+    "Intervals take this fit's errors to change in the same proportion as classical ones."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Exposure:

@@ -157,7 +157,7 @@ def _choose(estimate: Estimate, terms: Terms, name: str | None) -> tuple[_Axis, 
             curved = node.calls("poly", *functions.SPLINES)
             own = [] if shared or curved else [_Axis(node.text, node)]
             axes |= {axis.name: axis for axis in (*own, *(_Axis(n, column(n)) for n in raw))}
-    if name is not None and name not in axes:
+    if name is not None and not (isinstance(name, str) and name in axes):
         raise OptionError(f"The fit cannot be drawn along {name!r}. {suggestion(str(name), axes)}")
     if not axes:
         raise OptionError("The fit has no numeric regressor to draw. See plot.coefficients().")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from betahat.anatomy.terms import squeezed
 from betahat.design.design import Ingredient
 from betahat.errors import OptionError, listing, suggestion
 from betahat.inference import wald
@@ -79,8 +80,7 @@ def _pick(found: dict[str, dict[int, Ingredient]], name: str | None) -> str:
     if name is None:
         matches = list(found)
     else:
-        squeezed = "".join(str(name).split())
-        matches = [text for text in found if "".join(text.split()) == squeezed] or [
+        matches = [text for text in found if squeezed(text) == squeezed(str(name))] or [
             text for text, parts in found.items() if name in next(iter(parts.values())).node.columns
         ]
     if not matches:
@@ -104,8 +104,11 @@ def _start(given: Any, levels: list[Any], references: list[Any]) -> Any:
         try:
             if not dated:
                 return given if isinstance(given, numbers.Real) else float(given)
-            stamp = pd.Timestamp(given)
-            return stamp if isinstance(levels[0], datetime.datetime) else stamp.date()
+            stamp = pd.Timestamp(str(given))  # as a number, a year would count nanoseconds
+            if not isinstance(levels[0], datetime.datetime):
+                return stamp.date()
+            zone = levels[0].tzinfo
+            return stamp if zone and stamp.tzinfo else stamp.tz_localize(zone)
         except (TypeError, ValueError):
             raise OptionError(f"`start` is a period such as {levels[-1]}; got {given!r}.") from None
     if not dated and levels[0] < 0:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from betahat.anatomy.terms import several
 from betahat.anatomy.variables import Spread, describe
 from betahat.design import functions
 from betahat.design.design import Ingredient
@@ -63,7 +64,7 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
     """Read a model's columns, with one pass over the data. `logs` are columns that hold logs."""
     model, sample = estimate.model, estimate.problem.sample
     design = sample.design
-    logs = [logs] if isinstance(logs, str) else list(logs)
+    logs = [] if logs is None else several(logs)
     for name in logs:
         if name not in model.formula.columns:
             hint = suggestion(str(name), model.formula.columns)

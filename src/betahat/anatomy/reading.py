@@ -72,7 +72,7 @@ class Reader:
             if len(c.monomial.powers) == len(atoms)
         }
         if len(moving) == 1 and max(curve) > 1:
-            claim = self._curved(moving[0], column.monomial.powers[moving[0]], curve)
+            claim = self._curved(moving[0], column, curve)
         elif len(moving) == 1:
             claim = self._simple(column, moving[0])
         else:
@@ -80,7 +80,9 @@ class Reader:
         holding = self._holding(atoms, [atom for atom, _ in others.values()])
         opening = filter(None, [holding, f"where {series(where)}" * bool(where)])
         text = ", ".join([*opening, claim]) + self._caveat(at, atoms, related)
-        return f"{text[0].upper()}{text[1:]}."
+        # A capital would turn the name `d` into another name.
+        named = any(text.startswith(f"{atom.subject} being ") for atom in moving)
+        return f"{text[0] if named else text[0].upper()}{text[1:]}."
 
     def _subject(self) -> str:
         outcome = self.outcome
@@ -193,10 +195,16 @@ class Reader:
             claim += f" (an elasticity of {figure(elasticity)})"
         return claim
 
-    def _curved(self, atom: Atom, power: int, curve: dict[int, float]) -> str:
+    def _lacks_line(self, atom: Atom, column: _Column) -> bool:
+        """Whether the straight part of a curve was absorbed or dropped, and so is not known."""
+        line = {**column.monomial.powers, atom: 1}
+        absorbed = (s.text for e in self.estimate.problem.sample.effects for s in e.slopes)
+        return atom.name in absorbed or any(lost.powers == line for lost in self.dropped)
+
+    def _curved(self, atom: Atom, column: _Column, curve: dict[int, float]) -> str:
         """A polynomial in one atom, which has no one slope."""
         assert atom.spread is not None
-        mean, name = atom.spread.mean, atom.name
+        mean, name, power = atom.spread.mean, atom.name, column.monomial.powers[atom]
         step, size = (f"one more unit of {name}", 1.0)
         if atom.kind == "log":
             step, size = f"1% more {atom.subject}", math.log(1.01, atom.base)
@@ -226,10 +234,10 @@ class Reader:
         if max(curve) == 2:
             way = "falls" if curve[2] < 0 else "rises"
             bend = f"{way} by {figure(abs(2 * curve[2]))} with each unit of"
-        return (
-            f"the association of {self.outcome.name} with {name} is curved: the slope {bend} "
-            f"{name} and is {figure(slope(mean))} at its mean of {figure(mean)}{turn}"
-        )
+        claim = f"the association of {self.outcome.name} with {name} is curved: the slope {bend}"
+        if self._lacks_line(atom, column):
+            return f"{claim} {name}, from a level that this fit does not estimate"
+        return f"{claim} {name} and is {figure(slope(mean))} at its mean of {figure(mean)}{turn}"
 
     def _interacted(self, column: _Column, moving: list[Atom], related: list[_Column]) -> str:
         powers = column.monomial.powers

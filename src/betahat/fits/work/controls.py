@@ -16,7 +16,7 @@ from betahat.anatomy.confounding import Exposure
 from betahat.anatomy.partial import partials
 from betahat.anatomy.wording import brief, figure, percent
 from betahat.errors import DataError, OptionError
-from betahat.fits.work.family import require_ols
+from betahat.fits.work.family import check_alpha, require_ols
 from betahat.inference.results import Combination
 from betahat.inference.statistics import share
 from betahat.numerics.distributions import t_critical, t_pvalue
@@ -256,8 +256,7 @@ class Sensitivity(Printed):
             )
             + f" The term's own partial R² is {percent(self.partial_r2)}.",
             Grid(header, cells) if cells else "",
-            "Intervals take this fit's errors to change in the same proportion as classical ones."
-            * (not self._classical),
+            confounding.PROPORTIONAL * (not self._classical),
         ]
 
 
@@ -278,8 +277,7 @@ def sensitivity(
         raise OptionError(
             f"`q` is the share of the estimate to explain away, such as 1; got {q!r}."
         )
-    if not (_is_number(alpha) and 0 < alpha < 1):
-        raise OptionError(f"`alpha` lies between 0 and 1, such as 0.05; got {alpha!r}.")
+    check_alpha(alpha)
     if estimate.df_resid < 2 or not estimate.ss_resid:
         raise DataError(
             "The model leaves no residual variation for a confounder to explain. The analysis "
@@ -307,8 +305,7 @@ def sensitivity(
 def _benchmarks(given: Benchmarks) -> Mapping[str, str | Iterable[str]]:
     if given is None or isinstance(given, Mapping):
         return given or {}
-    names = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return {str(name): name for name in names}
+    return {str(name): name for name in terms.several(given)}
 
 
 def _multiples(kd: Multiples, ky: Multiples | None) -> list[tuple[float, float]]:

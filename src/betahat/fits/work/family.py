@@ -1,7 +1,8 @@
-"""Which kind of estimator a fit is, for work that only some kinds allow."""
+"""What the work asks of a fit first: its kind, its rows as given, and the size of its tests."""
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,12 @@ def is_feasible(fit: Fit) -> bool:
     """Whether a fit is GLS with a transformation that was estimated from the same data."""
     option = getattr(getattr(fit, "_errors", None), "option", None)
     return option is not None and getattr(option, "rho", None) is None
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse what is not the size of a test."""
+    if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
+        raise OptionError(f"`alpha` lies between 0 and 1, such as 0.05; got {alpha!r}.")
 
 
 def require_ols(fit: Fit, what: str) -> None:

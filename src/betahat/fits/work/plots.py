@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.anatomy import curves, events, residuals
-from betahat.anatomy.terms import positions, slopes
+from betahat.anatomy.terms import positions, several, slopes
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing
 from betahat.fits.work.family import observed
 from betahat.inference.results import Test
@@ -42,8 +42,7 @@ class Plots:
 
         See `betahat.plot_coefficients` for the options.
         """
-        given = (other if isinstance(other, Iterable) else [other] for other in others)
-        fits = [self._fit, *(fit for each in given for fit in each)]
+        fits = [self._fit, *(fit for other in others for fit in several(other))]
         return plot_coefficients(fits, terms=terms, labels=labels, level=level, ax=ax)
 
     def residuals(self, kind: str | None = None, *, ax: Axes | None = None) -> Figure:
@@ -136,13 +135,14 @@ def plot_coefficients(
         ax: The matplotlib axes to draw on.
     """
     if isinstance(fits, Mapping):
-        labels, fits = labels or list(fits), fits.values()
+        labels, fits = list(fits) if labels is None else labels, fits.values()
     if labels is None:
         labels = getattr(fits, "names", None)  # as `fit_many` gives them
-    chosen = list(fits) if isinstance(fits, Iterable) else [fits]
+    chosen = several(fits)
     if not chosen or not all(isinstance(getattr(fit, "plot", None), Plots) for fit in chosen):
         raise OptionError("Pass one or more fits. To choose terms, write terms=[...].")
-    names = [f"({n})" for n in range(1, len(chosen) + 1)] if labels is None else list(labels)
+    numbered = [f"({n})" for n in range(1, len(chosen) + 1)]
+    names = numbered if labels is None else list(map(str, several(labels)))
     if len(set(names)) != len(chosen) or len(names) != len(chosen):
         raise OptionError(f"`labels` needs a different name for each of the {len(chosen)} fits.")
     rows = _rows(chosen, terms)
@@ -169,7 +169,7 @@ def _rows(fits: list[Fit], terms: str | Iterable[str] | None) -> list[str]:
         rows = rows or [term for e in estimates for term in e.terms]
     else:
         rows = []
-        for name in [terms] if isinstance(terms, str) else terms:
+        for name in several(terms):
             failures = []
             for estimate in estimates:
                 try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,8 +12,7 @@ from betahat.assumptions import instruments, least_squares, quantiles
 from betahat.assumptions.case import Case
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.assumptions.verdicts import Finding, Review
-from betahat.errors import OptionError
-from betahat.fits.work.family import is_feasible
+from betahat.fits.work.family import check_alpha, is_feasible
 from betahat.report.diagrams.assumption_map import MARKS, assumption_map
 from betahat.report.diagrams.diagram import Diagram
 from betahat.report.markup import tag
@@ -115,8 +113,7 @@ def _frame(rows: dict[str, Any], index: str, words: str) -> pd.DataFrame:
 
 def review(fit: Fit, alpha: float) -> Review:
     """Gather the evidence that a fit's estimator calls for."""
-    if not isinstance(alpha, numbers.Real) or not 0 < alpha < 1:
-        raise OptionError(f"`alpha` lies between 0 and 1, such as 0.05; got {alpha!r}.")
+    check_alpha(alpha)
     case = Case(fit._live, fit._option, fit._covariance, alpha)
     kind = fit._family
     if kind == "iv":

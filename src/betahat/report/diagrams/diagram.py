@@ -62,7 +62,7 @@ class Diagram:
         """Write the diagram as `.svg`, `.png` or `.pdf`."""
         from betahat.report.files import write_atomically
 
-        kind = Path(path).suffix.lower()
+        kind = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
         if kind not in (".svg", ".png", ".pdf"):
             raise OptionError(f"A diagram is saved as .svg, .png or .pdf; got {str(path)!r}.")
         content = io.BytesIO()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -96,7 +97,7 @@ def _card(subject: Subject, at: int, cloud: Cloud) -> Markup:
             f"Slope {figure(own.slope)}, standard error {figure(row['se'])}",
         )
         if subject.family == "quantile":  # means by bin would not follow a quantile
-            cloud = Cloud(cloud.x, cloud.y, cloud.weights, cloud.rows, None)
+            cloud = replace(cloud, means=None)
         draw = functools.partial(
             scatter.partial_plot, cloud=cloud, slope=own.slope, margin=margin, labels=labels
         )
@@ -203,12 +204,13 @@ def _stages(subject: Subject) -> Markup | None:
         )
         pictures.append(parts.picture(draw, f"{title}: {up} against {stages.instrument}."))
     ratio = number(stages.reduced / stages.first)
+    which = "The coefficient of " if subject.has_anatomy else "The two-stage estimate for "
     return join(
-        heading("The coefficient of ", name(term), " as a ratio"),
+        heading(which, name(term), " as a ratio"),
         paragraph(
             f"With the exogenous terms taken out, {stages.instrument} moves {term} (the first "
-            f"stage) and goes with {subject.outcome} (the reduced form). If it reaches "
-            f"{subject.outcome} only through {term}, the ratio of the two slopes is the effect. "
+            f"stage) and goes with {subject.outcome} (the reduced form). If nothing but {term} "
+            f"links it to {subject.outcome}, the ratio of the two slopes estimates the effect. "
             "That ratio is the two-stage estimate; a flat first stage makes it unstable."
         ),
         equation(

@@ -13,10 +13,13 @@ from betahat.report.explain.maths import equation, fraction, number, root, symbo
 from betahat.report.explain.parts import aside, heading, name, paragraph
 from betahat.report.explain.subject import Subject
 from betahat.report.markup import Markup, join
-from betahat.variance import resolve
+from betahat.variance import Bootstrap, Cluster, Conley, DriscollKraay, NeweyWest, resolve
 from betahat.variance.cluster import cr1_factor
+from betahat.variance.robust import Classical, Robust
 
 _SQUARES = r"\Sigma\,\tilde x_i^2"
+_ENLARGED = "Residuals are smaller than errors, and the factor c makes up for it."
+_SHRUNK = "Those residuals are larger than errors, and the jackknife's factor c makes up for it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,13 +73,9 @@ def errors(subject: Subject) -> Markup:
 
 
 def _origin(subject: Subject, at: int) -> Markup:
-    own, se, kind = (
-        subject.partials[at],
-        subject.table["se"].iloc[at],
-        type(subject.option).__name__,
-    )
+    own, se, option = subject.partials[at], subject.table["se"].iloc[at], subject.option
     estimate, left = subject.estimate, symbols(r"\mathrm{se}(\hat\beta_j)")
-    if kind == "Bootstrap":
+    if isinstance(option, Bootstrap):
         units = series([f"whole levels of {unit}" for unit in subject.option.needs.identifiers])
         return join(
             paragraph(
@@ -97,12 +96,13 @@ def _origin(subject: Subject, at: int) -> Markup:
             equation(left, symbols(r"\sqrt{(B\,M B)_{jj}}"), number(se)),
         )
     weighted = " Each row enters with its weight." * subject.weighted
+    source = "term's first-stage fit" if subject.family == "iv" else "term"
     basis = paragraph(
-        "With x̃ the part of the term that the others leave, the estimate misses β by Σx̃U / Σx̃². "
-        "So precision comes from small errors, and from much variation of the term's "
+        f"With x̃ the part of the {source} that the others leave, the estimate misses β by "
+        "Σx̃U / Σx̃². So precision comes from small errors, and from much variation of the term's "
         f"own.{weighted}"
     )
-    if kind == "Classical":
+    if isinstance(option, Classical):
         return join(
             basis,
             paragraph("If the errors are uncorrelated and share one variance, s² estimates it:"),
@@ -119,7 +119,7 @@ def _origin(subject: Subject, at: int) -> Markup:
                 number(se),
             ),
         )
-    sandwich = _sandwich(subject, kind)
+    sandwich = _sandwich(subject)
     meat = (se * own.ss_x) ** 2 / sandwich.factor
     corrected = sandwich.factor_shown is not None
     inside = f"{number(sandwich.factor, 5)} × " * corrected + number(meat, 6)
@@ -128,7 +128,7 @@ def _origin(subject: Subject, at: int) -> Markup:
         paragraph(sandwich.idea),
         equation(symbols("M"), symbols(sandwich.meat), number(meat, 6)),
         [
-            paragraph("Residuals are smaller than errors, and the factor c makes up for it."),
+            paragraph(_ENLARGED if sandwich.factor >= 1 else _SHRUNK),
             equation(symbols("c"), sandwich.factor_shown, number(sandwich.factor, 5)),
         ]
         * corrected,
@@ -141,26 +141,26 @@ def _origin(subject: Subject, at: int) -> Markup:
     )
 
 
-def _sandwich(subject: Subject, kind: str) -> _Sandwich:
+def _sandwich(subject: Subject) -> _Sandwich:
     option, n, free = subject.option, subject.estimate.nobs, subject.estimate.df_resid
     variant = getattr(option, "kind", "")
-    if kind == "Robust":
+    per_row = n / free, fraction(f"{n:,}", f"{free:,}")
+    if isinstance(option, Robust):
         idea = "Each row's squared residual stands in for its own variance, so these may differ."
         if variant in ("HC0", "HC1"):
-            correction = (n / free, fraction(f"{n:,}", f"{free:,}")) if variant == "HC1" else ()
+            correction = per_row if variant == "HC1" else ()
             return _Sandwich(idea, r"\Sigma\,\tilde x_i^2\,\hat U_i^2", *correction)
         idea += " It is enlarged where the row's leverage h has pulled the fit toward it."
         return _Sandwich(
             idea, r"\Sigma\,\tilde x_i^2\,\hat U_i^2/(1 - h_i)" + "^2" * (variant == "HC3")
         )
-    if kind == "Cluster":
+    if isinstance(option, Cluster):
         return _clustered(subject, variant)
     pairs = r"\Sigma_i\Sigma_l\,k_{il}\,\tilde x_i \hat U_i\,\tilde x_l \hat U_l"
-    if kind not in ("NeweyWest", "DriscollKraay"):
-        return _Sandwich(
-            "Errors may be correlated between rows that are near: k marks those pairs.", pairs
-        )
-    among = "whatever their units" if kind == "DriscollKraay" else "of one series"
+    if not isinstance(option, NeweyWest | DriscollKraay):
+        idea = "Errors may be correlated between rows that are near: k weighs those pairs."
+        return _Sandwich(idea, pairs, *per_row if isinstance(option, Conley) else ())
+    among = "whatever their units" if isinstance(option, DriscollKraay) else "of one series"
     idea = (
         f"Errors may be correlated between rows {among} that are close in time. Each such pair "
         "counts, with a weight k that falls in a straight line to zero just past the lag."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from betahat.anatomy import residuals
+from betahat.anatomy.confounding import PROPORTIONAL
 from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import brief, percent, series
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
@@ -17,6 +18,7 @@ from betahat.report.explain.subject import Subject
 from betahat.report.markup import Markup, join, tag
 from betahat.report.plots import contours
 from betahat.report.plots import residuals as residual_plots
+from betahat.variance.robust import Classical
 
 # Of the effects after the largest. Past this, leverages would take longer than all the rest.
 _MOST_LEVELS = 1000
@@ -121,12 +123,9 @@ def limits(subject: Subject) -> Markup:
 
 
 def _cause(subject: Subject, term: str) -> tuple[str, str]:
-    estimate, outcome = subject.estimate, subject.outcome
+    outcome = subject.outcome
     if subject.family == "iv":
-        names, model = estimate.problem.names, estimate.model
-        endog, instruments = (
-            series([names[j] for j in of]) for of in (model.endog, model.instruments)
-        )
+        endog, instruments = subject.instrumented
         return (
             "That the instruments are valid.",
             f"The estimate is an effect only if nothing but {endog} links {instruments} to "
@@ -154,6 +153,7 @@ def _confounder(subject: Subject) -> Markup | None:
             if loosened
             else "The 95% interval includes zero already.",
         ),
+        aside(PROPORTIONAL) if loosened and not isinstance(subject.option, Classical) else None,
         paragraph("Whether such a variable exists is a question about the world, not the data."),
         aside(
             "To compare with a control that you have: ",

@@ -64,10 +64,12 @@ def _sum(left: Markup, terms: Iterable[object]) -> Markup:
 
 
 def _error(subject: Subject) -> str:
-    estimate, outcome = subject.estimate, subject.outcome
+    outcome = subject.outcome
     text = f"The error U is everything else that bears on {outcome}. It is never observed."
     if subject.effects:
-        text += " Each level of an absorbed effect has its own constant, estimated but not listed."
+        sloped = any(effect.slopes for effect in subject.estimate.problem.sample.effects)
+        own = "constant" + ", and slopes on what is in brackets" * sloped
+        text += f" Each level of an absorbed effect has its own {own}, estimated but not listed."
     if subject.family == "quantile":
         tau = subject.particulars["tau"]
         text += (
@@ -75,10 +77,7 @@ def _error(subject: Subject) -> str:
             f"{100 * tau:g}% of the errors lie below zero."
         )
     elif subject.family == "iv":
-        names, model = estimate.problem.names, estimate.model
-        endog, instruments = (
-            series([names[j] for j in of]) for of in (model.endog, model.instruments)
-        )
+        endog, instruments = subject.instrumented
         text += (
             f" It may be correlated with {endog}, so the fit uses only the variation there that "
             f"goes with {instruments}, taken to be unrelated to U."

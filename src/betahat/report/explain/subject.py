@@ -12,6 +12,7 @@ from betahat.anatomy.confounding import Exposure
 from betahat.anatomy.partial import Partial, partials
 from betahat.anatomy.reading import Reader
 from betahat.anatomy.terms import slopes
+from betahat.anatomy.wording import series
 from betahat.assumptions.verdicts import Review
 from betahat.estimators.iv import IvEstimate, two_stage
 from betahat.moments.estimate import Estimate
@@ -44,6 +45,14 @@ class Subject:
     @property
     def effects(self) -> list[str]:
         return [str(effect) for effect in self.estimate.problem.sample.effects]
+
+    @property
+    def instrumented(self) -> tuple[str, str]:
+        """The endogenous terms and their instruments, each as a list in words."""
+        names, model = self.estimate.problem.names, self.estimate.model
+        return series([names[j] for j in model.endog]), series(
+            [names[j] for j in model.instruments]
+        )
 
     @property
     def weighted(self) -> bool:
