@@ -68,7 +68,8 @@ def partial_plot(work: str, rows: int) -> None:
         )
         return saved(figure, x @ y / (x @ x))
 
-    race(AREA, work, ours, {"statsmodels": statsmodels}, note="fit, draw and save")
+    note = "fit, draw and save; betahat also lays the figure out, so that no label is cut off"
+    race(AREA, work, ours, {"statsmodels": statsmodels}, note=note)
 
 
 def gelbach(work: str, rows: int) -> None:
