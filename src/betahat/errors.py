@@ -25,6 +25,10 @@ class OptionError(BetahatError, ValueError):
     """An option has a wrong value, or options were combined in a way that is not valid."""
 
 
+class UndefinedError(OptionError, AttributeError):
+    """This kind of fit does not have what was asked for. `hasattr` says so too."""
+
+
 class IdentificationError(BetahatError):
     """The data do not determine a coefficient."""
 

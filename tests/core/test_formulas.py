@@ -107,6 +107,12 @@ def test_context_gives_constants_arrays_and_whole_column_functions(data):
     fit = bh.ols("y ~ demean(x) + I(z > cut) + extra", data, context=context)
     np.testing.assert_allclose(fit.coef, bh.ols("y ~ center(x) + I(z > 3) + w", data).coef)
     pd.testing.assert_frame_equal(data, before)
+    with pytest.raises(bh.DataError, match="another index"):
+        bh.ols("y ~ extra", data, context={"extra": data.w[::-1]})
+    listed = [1, 2]
+    fit = bh.ols("y ~ I(k in listed)", data, context={"listed": listed})
+    listed.append(3)
+    assert fit.resid.equals(bh.ols("y ~ I(k in [1, 2])", data).resid)
 
 
 @pytest.mark.parametrize(
@@ -128,6 +134,11 @@ def test_context_gives_constants_arrays_and_whole_column_functions(data):
         ("y - x ~ z", r"I\(y - x\)"),
         ("y + x ~ z", "fit_many"),
         ("y = x", "one ~"),
+        ("y ~ (x + 1)**2", r"I\(x\*\*2\)"),
+        ("y ~ x + x*x", r"I\(x\*\*2\)"),
+        ("y ~ I(k & x == 0)", "brackets"),
+        ("y ~ I(~k == 1)", "brackets"),
+        ("y ~ x + y", "both the outcome"),
         ("y ~ x | g | h | k", "too many parts"),
         ("y ~ x | g * h", "absorbed effect"),
         ("y ~ x | w ~ z", "Use iv"),
@@ -192,5 +203,10 @@ def test_lags_follow_time_within_units():
         fit = bh.ols(f"y ~ {term}, time=t, by=u)", panel)
         pd.testing.assert_series_equal(fit.resid, bh.ols(f"y ~ {name}", by_hand).resid)
         pd.testing.assert_series_equal(fit.predict(panel).dropna(), fit.fitted, check_names=False)
+    words = bh.ols(
+        "y ~ lag(s, time='t', by='u')", panel.assign(s=np.where(panel.x > 0, "up", "down"))
+    )
+    signs = bh.ols("y ~ lag(s, time=t, by=u)", panel.assign(s=panel.x > 0))
+    pd.testing.assert_series_equal(words.resid, signs.resid)
     with pytest.raises(bh.DataError, match="by=firm"):
         bh.ols("y ~ lag(x, time=t)", panel)

@@ -97,3 +97,11 @@ def test_more_restrictions_than_clusters_allow(wage1):
     fit = bh.ols("wage ~ educ + exper + tenure", wage1, bh.Cluster("female"))
     with pytest.raises(bh.IdentificationError, match="singular"):
         fit.test("educ, exper")
+
+
+def test_no_restriction_is_lost_to_ill_conditioning():
+    data = {"x": np.linspace(1990, 2020, 200), "y": np.random.default_rng(0).normal(size=200)}
+    fit = bh.ols("y ~ poly(x, 5, raw=True)", data)
+    for found in (fit.f_test(), fit.test("poly(x, 5, raw=True)")):
+        assert found.df == (5, 194)
+        assert found.stat == pytest.approx(fit.ss_model / 5 / fit.sigma**2, rel=1e-2)

@@ -237,9 +237,11 @@ def build_design(
     for text, group in groups.items():
         if group.text not in source.levels:
             source = source.identify(group.text, functools.partial(scope.labels, group))
-        if group is nodes[text] and kind_of(scope.value(group, head)) == "text":
+        factors.refuse_twins(group.text, source.levels[group.text])
+        if group is nodes[text]:
             codes = source.head(4096).codes[group.text]
-            factors.refuse_numbers_as_text(group, source.levels[group.text], codes)
+            categorical = kind_of(scope.value(group, head)) == "category"
+            factors.refuse_numbers_as_text(group, source.levels[group.text], codes, categorical)
     levels = {group.text: source.levels[group.text] for group in groups.values()}
     sizes = {text: len(levels[group.text]) for text, group in groups.items()}
     for formula in formulas:  # the fewest columns that the terms can have, before any is made

@@ -169,10 +169,10 @@ def _convert(tree: ast.AST, context: frozenset[str]) -> Node:
         case ast.Compare(left=left, ops=ops, comparators=rest) if set(map(type, ops)) <= {
             *_SYMBOLS
         }:
-            if any(isinstance(side, ast.BinOp) and _is_logical(side.op) for side in rest):
+            if any(map(_is_logical, (left, *rest))):
                 raise FormulaError(
-                    f"In {brief(text)}, & and | bind before the comparisons do. Put each "
-                    "comparison in brackets, or write `and` and `or`."
+                    f"In {brief(text)}, &, | and ~ bind before comparisons do. Put each "
+                    "comparison in brackets, or write `and`, `or` and `not`."
                 )
             pairs = [call(_SYMBOLS[type(op)], a, b) for op, a, b in zip(ops, [left, *rest], rest)]
             return _chain("logical_and", pairs, text)
@@ -194,8 +194,8 @@ def _convert(tree: ast.AST, context: frozenset[str]) -> Node:
     )
 
 
-def _is_logical(operator: ast.operator) -> bool:
-    return isinstance(operator, ast.BitAnd | ast.BitOr)
+def _is_logical(tree: ast.AST) -> bool:
+    return isinstance(getattr(tree, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
 
 
 def _chain(name: str, nodes: list[Node], text: str) -> Node:
@@ -221,6 +221,12 @@ def _bind(name: str, args: list[Node], options: dict[str, Node], text: str) -> N
             usage = ", ".join([*required, *(f"{word}=" for word in optional)])
             raise FormulaError(f"The arguments of {brief(text)} do not fit {name}({usage}).")
         args, options = args[: len(required)], named | options
+    if name in functions.SHIFTS:  # `time="year"` can only mean the column
+        for key in ("time", "by"):
+            if key in options and options[key].kind == "literal" and options[key].name is None:
+                del options[key]
+            elif key in options and options[key].kind == "literal":
+                options[key] = column(str(options[key].name))
     if name in functions.SHIFTS and "time" not in options:
         raise FormulaError(
             f"{brief(text)} needs to know the time, since rows may be unsorted or have gaps. Write "

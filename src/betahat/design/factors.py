@@ -55,14 +55,32 @@ def spans_constant(node: Node) -> bool:
     return not (node.calls("i") and node.options)
 
 
-def refuse_numbers_as_text(node: Node, levels: pd.Index, codes: Codes) -> None:
-    """Refuse to make dummies, unasked, of a text column that is mostly numbers."""
+def refuse_numbers_as_text(node: Node, levels: pd.Index, codes: Codes, categorical: bool) -> None:
+    """Refuse to make dummies, unasked, of a text column that is mostly numbers.
+
+    A categorical is taken at its word, unless it has many levels that are not all whole numbers.
+    """
+    if categorical and (
+        len(levels) <= 20 or levels.inferred_type != "string" or levels.str.isdigit().all()
+    ):
+        return
     seen, counts = np.unique(codes, return_counts=True)
     numeric = written_numbers(levels[seen].tolist())
     most_rows = 2 * counts[numeric].sum() > len(codes)
     if numeric.mean() >= (0.6 if most_rows else 0.9):
         cause = text_for_numbers(node.text, levels[:100_000].tolist())
         raise DataError(f"Column {cause}; or write C({quoted(node.text)}) if they are categories.")
+
+
+def refuse_twins(name: str, levels: pd.Index) -> None:
+    """Refuse levels such as 1 and "1", which are probably one level that was typed in two ways."""
+    if levels.dtype == object and levels.inferred_type.startswith("mixed"):
+        texts = levels.map(str)
+        if not texts.is_unique:
+            raise DataError(
+                f"{name!r} has {texts[texts.duplicated()][0]!r} both as text and as a number. "
+                "Convert the whole column to one type."
+            )
 
 
 def level_order(levels: pd.Index, categorical: bool) -> Positions:
@@ -77,8 +95,8 @@ def level_order(levels: pd.Index, categorical: bool) -> Positions:
 
 def code(node: Node, scope: Scope, levels: pd.Index, order: Positions, reduced: bool) -> Coding:
     """The coding of the factor `node`, with one column fewer if it is `reduced`."""
-    key = (node.args[0] if node.calls("C", "i") else node).text
-    options = {k: scope.constant(v) for k, v in node.options.items() if k != "var"}
+    key, given = (node.args[0].text, node.options) if node.calls("C", "i") else (node.text, {})
+    options = {name: scope.constant(option) for name, option in given.items() if name != "var"}
     if options.get("levels") is not None:
         order = _listed(node, levels, options["levels"])
     ordered = levels[order].tolist()

@@ -104,6 +104,8 @@ def _parse(text: str, context: frozenset[str], others: tuple[str, ...] | None) -
         exog = ((), *exog)
     has_dot = others is None and "." in variables_of(regressors, context)[1]
     formula = Formula(text, _outcomes(sides[0], context), exog, effects, (), (), has_dot, context)
+    if twice := {y.text for y in formula.outcomes} & {t[0].text for t in exog if len(t) == 1}:
+        raise FormulaError(f"{min(twice)!r} is both the outcome and a regressor. Remove one.")
     if stages:
         endog, instruments = _stage(stages[0], context)
         formula = replace(formula, endog=endog, instruments=instruments)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import pandas as pd
 
 from betahat.design import functions
 from betahat.design.derived import derive
@@ -12,7 +15,7 @@ from betahat.design.expressions import Node, column
 from betahat.design.formula import Formula, parse_effects, parse_formula
 from betahat.design.stateful import learn
 from betahat.design.values import Scope, derived_name, needs_whole_columns
-from betahat.errors import FormulaError, OptionError
+from betahat.errors import DataError, FormulaError, OptionError
 from betahat.sources.base import Source
 from betahat.sources.frames import as_column
 from betahat.sources.opening import open_table
@@ -70,7 +73,7 @@ def request(
     for option, name in (("weights", weights), ("freq", freq)):
         if name is not None and not isinstance(name, str):
             raise OptionError(
-                f"`{option}` takes the name of a column, not a {type(name).__name__}. "
+                f"`{option}` takes a column's name in quotes, not a {type(name).__name__}. "
                 f"Add the weights to the data, and pass {option}='that column'."
             )
     if not isinstance(context, Mapping | None):
@@ -125,6 +128,7 @@ def open_data(asked: Request, data: Any) -> Opened:
     identifiers = {n: identifier_variables(n, table.names) for n in asked.needs.identifiers}
     labelling = [node for nodes in identifiers.values() for node in nodes]
     reserved += [name for node in labelling for name in node.columns]
+    reserved += table.index_names
     formulas = tuple(formula.with_columns(table.names, reserved) for formula in asked.formulas)
     asked = replace(asked, formulas=formulas)
     nodes = _variables(asked, identifiers)
@@ -142,7 +146,14 @@ def open_data(asked: Request, data: Any) -> Opened:
     for name, value in list(context.items()):
         sized = hasattr(value, "__len__") and not isinstance(value, str | Mapping | type)
         if sized and getattr(value, "shape", None) != () and len(value) == source.count:
+            if isinstance(value, pd.Series) and not value.index.equals(source.index):
+                raise DataError(
+                    f"context[{name!r}] has another index than the data, so its rows may not line "
+                    "up. Add it to the data as a column, which aligns it."
+                )
             source = source.derive(name, as_column(name, context.pop(name)).copy())
+        elif not callable(value):
+            context[name] = copy.copy(value)  # the caller may change a list later
     scope = Scope(context)
     source = complete(every, scope, source, asked.freq)
     return Opened(asked, source, scope, identifiers, table.labels, table.names)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from betahat.design.expressions import Node, column, parse_expression
-from betahat.design.syntax import brief, tokens
+from betahat.design.syntax import brief, quoted, tokens
 from betahat.errors import FormulaError
 
 MOST_COLUMNS = 5_000
@@ -126,6 +126,8 @@ def _apply(symbol: str, left: _Terms, right: _Terms) -> _Terms:
         return left
     if symbol == "-":
         return {key: term for key, term in left.items() if key not in right}
+    if symbol in ":*" and len(left) == 1 and left.keys() == right.keys() and all(left):
+        raise _bare_power(next(iter(left.values())), "2")
     if symbol == ":":
         return _cross(left, right)
     if symbol == "*":
@@ -137,13 +139,8 @@ def _apply(symbol: str, left: _Terms, right: _Terms) -> _Terms:
 
 def _power(base: _Terms, exponent: str, text: str) -> _Terms:
     """(a + b + c)**2: the terms and their products, up to that many at a time."""
-    if len(base) == 1:
-        name = ":".join(node.text for node in next(iter(base.values()))) or "x"
-        power = exponent if exponent[0].isdecimal() else "2"
-        raise FormulaError(
-            f"In a formula, ** and ^ cross terms, so a power of {name!r} alone would be {name!r} "
-            f"again. For arithmetic write I({name}**{power})."
-        )
+    if len(variables := [term for term in base.values() if term]) == 1:
+        raise _bare_power(variables[0], exponent if exponent[0].isdecimal() else "2")
     if not exponent.isdecimal() or len(exponent) > 100 or int(exponent) < 1:
         raise FormulaError(f"A power of a sum in {brief(text)} must be a whole number from 1.")
     terms = base
@@ -152,6 +149,15 @@ def _power(base: _Terms, exponent: str, text: str) -> _Terms:
         if len(terms) == len(before):
             break
     return terms
+
+
+def _bare_power(term: Term, power: str) -> FormulaError:
+    name = "*".join(quoted(node.text) if node.kind == "column" else node.text for node in term)
+    base = name if len(term) == 1 else f"({name})"
+    return FormulaError(
+        f"In a formula, *, ** and ^ cross terms, and {name} crossed with itself is {name} again. "
+        f"For arithmetic write I({base}**{power})."
+    )
 
 
 def _cross(left: _Terms, right: _Terms) -> _Terms:

@@ -221,6 +221,8 @@ def _comparable(value: Any) -> Any:
     if kind_of(value) != "number":
         series = pd.Series(value, copy=False)
         return pd.to_datetime(series) if value.dtype.kind == "M" else series
+    if value.dtype == object and pd.api.types.infer_dtype(value.ravel(), skipna=False) == "integer":
+        return value
     value = numbers(value) if np.ndim(value) else value
     return value.astype(np.float64, copy=False) if value.dtype.kind == "f" else value
 

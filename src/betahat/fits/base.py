@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from betahat.errors import UndefinedError
 from betahat.design.survey import SampleCounts
+from betahat.errors import UndefinedError
 from betahat.fits import tabling, work
 from betahat.inference import batches, predict, wald
 from betahat.inference.results import Combination, Test

@@ -66,9 +66,7 @@ def influence(estimate: Estimate) -> pd.DataFrame:
 
 def vif(estimate: Estimate) -> pd.Series:
     """1 / (1 - R^2) of each regressor on a constant, the other regressors and the effects."""
-    problem = estimate.problem
-    ingredients = problem.sample.design.ingredients
-    slopes = [at for at, j in enumerate(estimate.columns) if ingredients[j]]
+    problem, slopes = estimate.problem, estimate.slopes
     names = pd.Index([estimate.terms[at] for at in slopes], name="term")
     precision = np.square(estimate.lift[slopes]).sum(axis=1)  # 1 / what the others leave of each
     if estimate.model.formula.intercept:

@@ -58,18 +58,22 @@ class Family:
 
     def find(self, terms: str | Sequence[str]) -> Positions:
         """Where some terms are, in every model that has them."""
-        wanted = [terms] if isinstance(terms, str) else list(terms)
         known = self.index.get_level_values("term")
         tight = known.str.replace(" ", "")
         found = np.zeros(len(known), bool)
-        for term in wanted or [""]:
-            own = known == term if term in known else tight == str(term).replace(" ", "")
+        for term in _names(terms):
+            own = known == term if term in known else tight == term.replace(" ", "")
             if not own.any():
-                raise FormulaError(
-                    f"No model has {term!r}. {suggestion(str(term), known.unique())}"
-                )
+                raise FormulaError(f"No model has {term!r}. {suggestion(term, known.unique())}")
             found |= own
         return np.flatnonzero(found)
+
+
+def _names(terms: str | Sequence[str]) -> list[str]:
+    names = list(terms) if pd.api.types.is_list_like(terms) else [terms]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"`terms` takes a term's name, or a list of names; got {terms!r}.")
+    return list(map(str, names))
 
 
 def _used(family: Family, null: Restrictions) -> tuple[Restrictions, Joint]:
@@ -78,6 +82,7 @@ def _used(family: Family, null: Restrictions) -> tuple[Restrictions, Joint]:
 
 
 def _wald(family: Family, null: Restrictions) -> Test:
+    null = wald.independent(null)
     null, joint = _used(family, null)
     lift, covariance = joint.standardised()
     gradients = null.jacobian @ lift
@@ -99,9 +104,9 @@ def test(family: Family, hypothesis: str | Sequence[str]) -> Test:
 
 def test_equal(family: Family, terms: str | Sequence[str]) -> Test:
     """The Wald F test that each term has one coefficient in all the models that have it."""
-    wanted = [terms] if isinstance(terms, str) else list(terms)
+    wanted = _names(terms)
     rows = []
-    for term in wanted or [""]:
+    for term in wanted:
         first, *others = family.find(term)
         if not others:
             raise FormulaError(f"Only one model has {term!r}, so there is nothing to compare.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def read(estimate: Estimate, hypothesis: str | Sequence[str]) -> Restrictions:
 
 def test(estimate: Estimate, covariance: Covariance, hypothesis: str | Sequence[str]) -> Test:
     """The Wald F test of a typed hypothesis."""
-    null = read(estimate, hypothesis)
+    null = independent(read(estimate, hypothesis))
     found = wald(null.values, null.jacobian @ estimate.lift, covariance, null.text)
     if np.isnan(found.stat) and estimate.df_resid and estimate.ss_resid and found.df[0] > 1:
         raise IdentificationError(
@@ -33,6 +34,26 @@ def test(estimate: Estimate, covariance: Covariance, hypothesis: str | Sequence[
             f"errors {covariance.label} their covariance is singular. Test fewer at a time."
         )
     return found
+
+
+def independent(null: Restrictions) -> Restrictions:
+    """`null` without the restrictions that the others imply."""
+    if len(null.values) == 1:
+        return null
+    from scipy.linalg import qr
+
+    # Equilibrated, so that the coefficients' units do not matter.
+    rows = null.jacobian / np.maximum(np.abs(null.jacobian).max(axis=0), 1e-300)
+    sizes = np.linalg.norm(rows, axis=1)
+    rows, values = rows / sizes[:, None], null.values / sizes
+    triangle, order = qr(rows.T, mode="r", pivoting=True)
+    count = np.count_nonzero(np.abs(triangle.diagonal()) > _REPEATS)
+    kept, implied = order[:count], order[count:]
+    weights = np.linalg.solve(triangle[:count, :count], triangle[:count, count:])
+    stray = np.abs(values[implied] - values[kept] @ weights)
+    if (stray > 1e-6 * (np.abs(values[kept]) @ np.abs(weights))).any():
+        raise FormulaError(f"The restrictions of {null.text!r} contradict each other. Remove one.")
+    return replace(null, values=null.values[kept], jacobian=null.jacobian[kept])
 
 
 def all_zero(
@@ -45,9 +66,7 @@ def all_zero(
 
 def all_slopes(estimate: Estimate, covariance: Covariance) -> Test:
     """The same for every coefficient but the intercept."""
-    ingredients = estimate.problem.sample.design.ingredients
-    slopes = [at for at, j in enumerate(estimate.columns) if ingredients[j]]
-    if not slopes:
+    if not (slopes := estimate.slopes):
         return Test("Wald test", "every slope is zero", np.nan, np.nan, (0, estimate.df_resid))
     return all_zero(estimate, covariance, slopes, "every slope is zero")
 
@@ -55,23 +74,15 @@ def all_slopes(estimate: Estimate, covariance: Covariance) -> Test:
 def wald(values: Floats, gradients: Floats, covariance: Covariance, null: str) -> Test:
     """The F test that q `values`, with (q, k) `gradients` as `Covariance` has them, are zero.
 
-    A restriction that the others imply is not counted. A singular covariance gives NaN.
+    The restrictions are `independent`. A singular covariance gives NaN.
     """
-    sizes = np.linalg.norm(gradients, axis=1)
-    left, singular, basis = np.linalg.svd(gradients / sizes[:, None], full_matrices=False)
-    new = singular > _REPEATS
-    scaled = values / sizes
-    along = left[:, new].T @ scaled
-    if not new.all() or len(values) > len(singular):
-        stray = np.linalg.norm(scaled - left[:, new] @ along)
-        if stray > 1e-6 * np.linalg.norm(scaled):
-            raise FormulaError(f"The restrictions of {null!r} contradict each other. Remove one.")
-    basis, count = basis[new], int(new.sum())
+    axes, triangle = np.linalg.qr(gradients.T)
+    basis, count = axes.T, len(values)
     matrix, stat = covariance.matrix(basis), np.nan
     if np.isfinite(matrix).all():
         spread, axes = np.linalg.eigh(matrix)
         if spread[0] > _SINGULAR * spread[-1]:
-            stat = np.square(axes.T @ (along / singular[new])) @ (1 / spread) / count
+            stat = np.square(axes.T @ np.linalg.solve(triangle.T, values)) @ (1 / spread) / count
     if covariance.wishart_dof is None:
         return f_test("Wald test", null, stat, count, np.min(covariance.dof).item())
     # The approximate Hotelling test of Pustejovsky and Tipton (2018).

@@ -83,6 +83,12 @@ class Estimate:
         return [names[j] for j in self.columns]
 
     @property
+    def slopes(self) -> list[int]:
+        """The positions of all coefficients but the intercept."""
+        ingredients = self.problem.sample.design.ingredients
+        return [at for at, j in enumerate(self.columns) if ingredients[j]]
+
+    @property
     def nobs(self) -> int:
         """n."""
         return self.problem.sample.nobs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -36,6 +37,8 @@ def from_pandas(series: pd.Series | pd.Index) -> Column:
     """A pandas column as a Column, uncopied."""
     if isinstance(series.dtype, pd.SparseDtype):
         return np.asarray(series)
+    if isinstance(series.dtype, pd.IntervalDtype):
+        return pd.Categorical(series)
     if isinstance(series.dtype, pd.ArrowDtype):
         return from_arrow(series.array.__arrow_array__())
     plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
@@ -47,14 +50,19 @@ def kind_of(column: Column) -> Kind:
     dtype = column.dtype
     if dtype.kind in "fiub":
         return "number"
-    if isinstance(dtype, pd.CategoricalDtype | pd.IntervalDtype):
+    if isinstance(dtype, pd.CategoricalDtype):
         return "category"
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
         return "time"
     if dtype.kind in "UST" or isinstance(dtype, pd.StringDtype):
         return "text"
     if isinstance(dtype, pd.ArrowDtype):
-        return "number" if pa.types.is_decimal(dtype.pyarrow_dtype) else "other"
+        held = dtype.pyarrow_dtype
+        if pa.types.is_binary(held) or pa.types.is_large_binary(held):
+            return "text"
+        return (
+            "number" if pa.types.is_decimal(held) else "time" if pa.types.is_time(held) else "other"
+        )
     if dtype.kind != "O":
         return "other"
     inferred = pd.api.types.infer_dtype(column.ravel(), skipna=True)
@@ -75,7 +83,11 @@ def numbers(column: Column) -> NDArray[Any]:
     if isinstance(column, np.ndarray):
         if column.dtype.kind != "O":
             return column
-        return np.where(pd.isna(column), np.nan, column).astype(np.float64)
+        cells = np.where(pd.isna(column), np.nan, column)
+        try:
+            return cells.astype(np.float64)
+        except OverflowError:  # an integer past float64 is infinite there, and is refused as such
+            return np.vectorize(lambda cell: float(Decimal(cell)), [float])(cells)
     if isinstance(column, pd.arrays.ArrowExtensionArray):
         chunks = column.__arrow_array__()
         if pa.types.is_decimal(chunks.type) or pa.types.is_boolean(chunks.type):

@@ -23,6 +23,9 @@ class PandasTable(MemoryTable):
         self.frame = frame.copy(deep=not _COPY_ON_WRITE and frame.size <= SMALL_CELLS)
         self.names = list(map(str, frame.columns.tolist()))
         self.index = self.frame.index
+        levels = (name for name in self.index.names if isinstance(name, str))
+        self.index_names = [name for name in levels if name not in self.names]
+        self.names += self.index_names
         self.labels = dict(frame.attrs.get("variable_labels") or {})
 
     def read(self, names: Sequence[str], identifiers: Collection[str]) -> dict[str, Column]:
@@ -30,6 +33,8 @@ class PandasTable(MemoryTable):
         return {name: self._column(places[name]) for name in names}
 
     def _column(self, place: int) -> Column:
+        if place >= len(self.frame.columns):
+            return from_pandas(self.frame.index.get_level_values(self.names[place]))
         # Making a Series of each column would be a fifth of a small fit, so take the array itself.
         array = getattr(self.frame, "_get_column_array", lambda place: None)(place)
         if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
@@ -63,7 +68,10 @@ def from_polars(frame: Any) -> dict[str, Column]:
     """The columns of a polars frame. An Enum's levels have an order; a Categorical's are sorted."""
     import polars as pl
 
-    columns = {}
+    # Arrow has no 128-bit integers, so those go through Python's.
+    wide = [name for name, dtype in frame.schema.items() if str(dtype).endswith("Int128")]
+    columns = {name: as_column(name, frame[name].to_list()) for name in wide}
+    frame = frame.drop(wide) if wide else frame
     for name, dtype, chunks in zip(frame.columns, frame.dtypes, frame.to_arrow().columns):
         column = columns[name] = from_arrow(chunks)
         if dtype == pl.Categorical and isinstance(column, pd.Categorical):
