@@ -121,6 +121,21 @@ def test_slopes_by_level_beside_a_common_slope_are_differences_from_it(data):
     assert f"{expected} where region is east, against" in fit.interpret(fit.coef.index[2])
 
 
+def test_slopes_by_level_of_an_absorbed_variable_are_differences_from_the_dropped_one(panel):
+    data = panel(0).assign(educ=lambda d: d.unit % 7)
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.ols("y ~ educ:C(year) | unit + year", data)
+    assert "where year is 0 than where it is 5" in fit.interpret(fit.coef.index[0])
+
+
+def test_a_coefficient_that_stands_in_for_a_dropped_term_says_so(panel):
+    data = panel(0).assign(age=lambda d: 20 + d.unit + d.year)
+    with pytest.warns(bh.BetahatWarning):
+        fit = bh.ols("y ~ age + a + C(year) | unit", data)
+    assert "cannot separate this from C(year)[T.5]" in fit.interpret("age")
+    assert "cannot separate" not in fit.interpret("a")
+
+
 def test_other_estimators_say_what_they_estimate(data):
     assert "the median of wage" in bh.quantile("wage ~ educ", data).interpret("educ")
     sentence = bh.iv("wage ~ 1 | educ ~ exper", data).interpret("educ")

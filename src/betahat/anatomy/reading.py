@@ -35,7 +35,8 @@ class Reader:
             for name, monomial, coef in zip(estimate.terms, monomials, estimate.coef)
         ]
         kept = set(estimate.columns)
-        self.dropped = [monomial for j, monomial in parsed.columns.items() if j not in kept]
+        named = estimate.problem.names
+        self.dropped = {named[j]: own for j, own in parsed.columns.items() if j not in kept}
         self.using: dict[str, list[_Column]] = defaultdict(list)
         for column in self.columns:
             for name in dict.fromkeys(
@@ -141,7 +142,7 @@ class Reader:
         shape = set(column.monomial.powers) - {atom}
         lost = [
             other.level
-            for monomial in self.dropped
+            for monomial in self.dropped.values()
             for other in monomial.powers
             if other.name == atom.name and set(monomial.powers) - {other} == shape
         ]
@@ -151,9 +152,11 @@ class Reader:
         rest = {other: power for other, power in column.monomial.powers.items() if other != atom}
         if atom.reference:
             return True
-        return bool(self._base(atom, column)) and any(
-            c.monomial.powers == rest for c in self.columns
+        # What the levels share is another term, or else is absorbed.
+        shared = any(c.monomial.powers == rest for c in self.columns) or any(
+            column.name in why.weights for why in self.estimate.dependencies if why.absorbed
         )
+        return shared and bool(self._base(atom, column))
 
     def _sides(self, atom: Atom, column: _Column) -> tuple[str, str] | None:
         """The two groups that a dummy tells apart."""
@@ -199,7 +202,7 @@ class Reader:
         """Whether the straight part of a curve was absorbed or dropped, and so is not known."""
         line = {**column.monomial.powers, atom: 1}
         absorbed = (s.text for e in self.estimate.problem.sample.effects for s in e.slopes)
-        return atom.name in absorbed or any(lost.powers == line for lost in self.dropped)
+        return atom.name in absorbed or any(lost.powers == line for lost in self.dropped.values())
 
     def _curved(self, atom: Atom, column: _Column, curve: dict[int, float]) -> str:
         """A polynomial in one atom, which has no one slope."""
@@ -286,6 +289,18 @@ class Reader:
         text = ""
         if tied:
             text += f", leaving aside {series(tied, 3)}, which would change with it"
+        carried = [
+            why.term
+            for why in self.estimate.dependencies
+            if self.columns[at].name in why.weights
+            and why.term in self.dropped
+            # A dropped level of the same term is named already, as the reference.
+            and {atom.name for atom in self.dropped[why.term].powers} != names
+        ]
+        if carried:
+            text += (
+                f"; the data cannot separate this from {series(carried, 3)}, dropped as collinear"
+            )
         model = self.estimate.model
         if self.estimate.columns[at] in model.endog:
             moved = series([self.estimate.problem.names[j] for j in model.instruments], 3)
