@@ -306,3 +306,23 @@ def test_a_changed_file_is_refused(tmp_path):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(OptionError, match=next(iter(options))):
         File("data.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("sep", "quote"), [(" ", '"'), (",", '"'), ("\t", '"'), (" ", ""), ("\t", ""), (";", "")]
+)
+def test_the_row_names_of_write_table(read, sep, quote):
+    text = "'y' 'x'\n'1' 1.5 7\n'2' 2.5 NA\n'3' 4 9\n".replace("'", quote).replace(" ", sep)
+    assert read(text) == {"y": [1.5, 2.5, 4], "x": [7, None, 9]}
+
+
+@pytest.mark.parametrize("text", ["y,x\n1,5,7\n2,5,8\n", "y x\n3.5 1 200\n2.5 1 300\n"])
+def test_a_spare_cell_that_may_not_be_a_row_name_is_refused(read, text):
+    with pytest.raises(DataError, match="add a name for that column"):
+        read(text)
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_last_separator_that_one_row_lacks_makes_no_row_names(read, quote):
+    rows = "".join(f"{quote}{at}{quote};{2 * at};\n" for at in range(30))
+    assert read(f"y;x\n{rows}30;60\n") == {"y": [*range(31)], "x": [*range(0, 62, 2)]}

@@ -140,3 +140,22 @@ def test_refusals():
     for options in ({"time": 3}, {"time": "t", "rho": 1}, {"time": "t", "rho": np.nan}):
         with pytest.raises(bh.OptionError):
             bh.AR1(**options)
+
+
+def test_errors_are_clustered_by_default_where_absorbed_effects_bias_rho():
+    data = panel(2)
+    estimated, given = bh.AR1("t", "firm", step=1), bh.AR1("t", "firm", 0.5, step=1)
+    fit = bh.gls("y ~ x | firm", data, estimated)
+    assert_allclose(fit.se, bh.gls("y ~ x | firm", data, estimated, bh.Cluster("firm")).se)
+    assert "iid" in bh.gls("y ~ x | firm", data, estimated, "iid").vcov_type
+    assert "iid" in bh.gls("y ~ x | firm", data, given).vcov_type
+    assert "iid" in bh.gls("y ~ x", data, estimated).vcov_type
+
+
+def test_the_dummies_offered_for_an_effect_give_its_model():
+    data = panel(2).rename(columns={"firm": "my firm"})
+    with pytest.raises(bh.OptionError, match=r"as (.*), which gives") as refusal:
+        bh.gls("y ~ x | `my firm`[z]", data, bh.AR1("t", "my firm", step=1))
+    dummies = str(refusal.value).partition("| as ")[2].partition(", which")[0]
+    absorbed = bh.ols("y ~ x | `my firm`[z]", data)
+    assert_allclose(bh.ols(f"y ~ x + {dummies}", data).coef["x"], absorbed.coef["x"])

@@ -170,3 +170,16 @@ def test_the_summary_says_when_not_to_trust_the_interval(stage, strength, spoilt
     assert (words or "First-stage F") in text
     if "+ e" not in stage:
         assert f"Anderson-Rubin 95% set {fit.ar_set():.6g}" in text
+
+
+def test_the_summary_doubts_overid_in_a_short_panel_unless_it_is_clustered():
+    z1, z2, u, v = np.random.default_rng(0).normal(size=(4, 200))
+    data = {"y": z1 + z2 + u + v, "d": z1 + z2 + v, "z1": z1, "z2": z2, "unit": np.arange(200) // 2}
+
+    def doubted(effects, vcov):
+        fit = bh.iv(f"y ~ 1 {effects} | d ~ z1 + z2", data, vcov)
+        return any("rejects too often" in note for note in fit.summary().notes)
+
+    assert doubted("| unit", "iid")
+    assert not doubted("| unit", bh.Cluster("unit"))
+    assert not doubted("", "iid")

@@ -120,7 +120,7 @@ def test_instruments_beside_least_squares(panel, method):
 def test_quantiles(panel):
     for formula, fit in zip(FORMULAS, bh.fit_many(FORMULAS[:3], panel, tau=0.3)):
         assert_allclose(fit.tidy().se, bh.quantile(formula, panel, 0.3).se, rtol=1e-6)
-    with pytest.raises(bh.FormulaError, match="absorbed effects"):
+    with pytest.raises(bh.FormulaError, match=r"cannot absorb effects.*C\(firm\) \+ C\(year\)"):
         bh.fit_many(FORMULAS, panel, tau=0.3)
     with pytest.raises(bh.OptionError, match="need instruments"):
         bh.fit_many(FORMULAS, panel, method="liml")
@@ -195,3 +195,32 @@ def test_pickle(panel):
     fits = pickle.loads(pickle.dumps(bh.fit_many(["y ~ x", "y ~ x + z"], panel, by="region")))
     assert fits.test_equal("x").df[0] == 5
     assert "region=West" in repr(fits)
+
+
+@pytest.mark.parametrize("common", [True, False])
+@pytest.mark.parametrize("errors", [bh.AR1("t", "firm"), bh.Variance("x + log(w)")])
+def test_gls_models_are_those_fitted_alone(panel, errors, common):
+    data = panel.assign(t=panel.groupby("firm").cumcount(), half=panel.firm % 2)
+    data.loc[data.index[::17], "z"] = np.nan
+    data.loc[data.index[::23], "w"] = np.nan
+    formulas = ["y ~ x", "y ~ z + C(region)", "y2 ~ z + x | firm", "y ~ x | firm"]
+    fits = bh.fit_many(formulas, data, "half", errors=errors, common_sample=common)
+    if common:  # the rows stay, so that they are gaps in time
+        data = data.assign(y=data.y.mask(data.z.isna()))
+    for at, fit in enumerate(fits):
+        assert_same(fit, bh.gls(formulas[at % 4], data[data.half == at // 4], errors))
+    with pytest.raises(bh.OptionError, match="GLS"):
+        fits.test_equal("x")
+
+
+def test_by_takes_only_columns(panel):
+    with pytest.raises(bh.OptionError, match="list"):
+        bh.fit_many("y ~ x", panel, by="region^year")
+
+
+@pytest.mark.parametrize(
+    "use", [lambda f: f.test_equal(5), lambda f: f.romano_wolf([]), lambda f: f[:0].coef]
+)
+def test_misuse_gets_an_option_error(panel, use):
+    with pytest.raises(bh.OptionError):
+        use(bh.fit_many(FORMULAS[:2], panel))

@@ -198,7 +198,16 @@ def test_control_characters_reach_no_format(fits, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"names": ["a"]}, {"below": "z"}, {"digits": -1}, {"stats": ["r3"]}, {"stars": [5]}],
+    [
+        {"names": ["a"]},
+        {"below": "z"},
+        {"digits": -1},
+        {"stats": ["r3"]},
+        {"stars": [5]},
+        {"below": ["se"]},
+        {"stats": [["r2"]]},
+        {"label": 5},
+    ],
 )
 def test_bad_options_are_named(fits, options):
     with pytest.raises(bh.OptionError, match=next(iter(options))):
@@ -216,3 +225,13 @@ def test_the_command_line(fits, tmp_path, capsys):
     assert main(["table", FORMULAS[0], str(WAGE1)]) == 2
     assert "the file comes first" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["t.tex"]
+
+
+def test_the_command_line_fits_gls(capsys):
+    formulas, errors = ["wage ~ educ", "wage ~ educ + exper"], bh.Variance("educ")
+    command = ["table", str(WAGE1), *formulas, "--variance", "educ"]
+    assert main(command) == 0
+    expected = bh.table([bh.gls(formula, WAGE1, errors) for formula in formulas])
+    assert capsys.readouterr().out == expected.to_text()
+    assert main([*command, "--tau", "0.5"]) == 2
+    assert "--variance does not go with --tau" in capsys.readouterr().err

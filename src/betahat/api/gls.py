@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from betahat.design.request import Request, request
+from betahat.design.request import Opened, Request, open_data, request
 from betahat.errors import OptionError
 from betahat.estimators import gls_ar1, gls_known, gls_variance
 from betahat.estimators.gls import GlsEstimate
@@ -14,18 +15,20 @@ from betahat.estimators.gls_ar1 import AR1, Serial
 from betahat.estimators.gls_known import Known
 from betahat.estimators.gls_variance import Scedastic, Variance
 from betahat.estimators.ols import least_squares
-from betahat.fits.gls import GlsFit, check_vcov
-from betahat.moments.estimate import warn_of_dropped
-from betahat.moments.problem import prepare
+from betahat.fits.gls import GlsFit
+from betahat.moments.estimate import Estimate, warn_of_dropped
+from betahat.moments.problem import Problem, prepare_opened
 from betahat.sources.streams.budget import naming
 from betahat.variance import Vcov, resolve
+
+Transform = Callable[[Estimate], tuple[GlsEstimate, Serial | Scedastic | Known]]
 
 
 def gls(
     formula: str,
     data: Any,
     errors: AR1 | Variance | Any,
-    vcov: str | Vcov = "iid",
+    vcov: str | Vcov | None = None,
     weights: str | None = None,
     freq: str | None = None,
     context: Mapping[str, Any] | None = None,
@@ -39,35 +42,47 @@ def gls(
         errors: `AR1(time=...)`, `Variance("terms")`, or the errors' covariance up to scale: an
             n x n array or SciPy sparse matrix, or n variances, in the order of the data's rows.
         vcov: As in `ols`, computed on the transformed rows. A robust one guards against a wrong
-            model of the errors.
+            model of the errors. The default is `"iid"`; but errors are clustered by unit where
+            `AR1` estimates rho beside absorbed unit effects, from under 30 periods a unit.
         weights: The column of analytic weights. They divide the variance that `errors` gives.
         freq: The column of frequency weights, where the rows are uncorrelated.
         context: Further names that the formula and a `Variance` may use.
     """
-    option = resolve(vcov)
-    asked = request(formula, weights, freq, option.needs, context).single("gls")
+    option = None if vcov is None else resolve(vcov)
+    asked = request(formula, weights, freq, option and option.needs, context).single("gls")
     with naming("gls"):
-        estimate, fitted = _estimate(asked, errors, data)
-    check_vcov(estimate, fitted, option)
-    warn_of_dropped(estimate.dependencies)
-    if isinstance(fitted, Scedastic):
-        warn_of_dropped(fitted.estimate.dependencies)
-    return GlsFit(estimate, option, option.compute(estimate), fitted)
+        opened, transform = open_for(asked, errors, data)
+        problem = prepare_opened(opened)
+    fit = fit_with(transform, option, problem)
+    warn_of_dropped(fit._estimate.dependencies)
+    return fit
 
 
-def _estimate(
-    asked: Request, errors: Any, data: Any
-) -> tuple[GlsEstimate, Serial | Scedastic | Known]:
+def open_for(asked: Request, errors: Any, data: Any) -> tuple[Opened, Transform]:
+    """The data with the columns that `errors` uses, and the way from an OLS fit of it to GLS."""
     if isinstance(errors, Variance):
-        problem, formula = gls_variance.prepare(asked, errors, data)
-        return gls_variance.fit(least_squares(problem), errors, formula)
+        opened, formula = gls_variance.open_with(asked, errors, data)
+        return opened, partial(gls_variance.fit, option=errors, formula=formula)
     if isinstance(errors, AR1):
         if asked.freq is not None:
             raise OptionError(
                 "`freq` cannot be combined with AR1: a repeated row would repeat a time. For rows "
                 "that are averages, use `weights`."
             )
-        problem = prepare(replace(asked, needs=asked.needs + errors.needs), data)
-        return gls_ar1.fit(least_squares(problem), errors)
+        opened = open_data(replace(asked, needs=asked.needs + errors.needs), data)
+        return opened, partial(gls_ar1.fit, option=errors)
     covariance = gls_known.as_covariance(errors)
-    return gls_known.fit(least_squares(prepare(asked, data)), covariance)
+    return open_data(asked, data), partial(gls_known.fit, covariance=covariance)
+
+
+def fit_with(transform: Transform, option: Vcov | None, problem: Problem) -> GlsFit:
+    """Fit a problem that has one model. The caller warns of the terms that the model drops."""
+    with naming("gls"):
+        estimate, fitted = transform(least_squares(problem))
+    if isinstance(fitted, Serial):
+        option = option or gls_ar1.default_vcov(estimate, fitted)
+        gls_ar1.check_vcov(estimate, option)
+    elif isinstance(fitted, Scedastic):
+        warn_of_dropped(fitted.estimate.dependencies)
+    option = option or resolve("iid")
+    return GlsFit(estimate, option, option.compute(estimate), fitted)

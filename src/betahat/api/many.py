@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from betahat.design.formula import Formula
-from betahat.design.request import Needs, open_data, request
+from betahat.design.request import Needs, Opened, Request, open_data, request
 from betahat.errors import BetahatError, FormulaError, OptionError, listing
 from betahat.estimators.many.groups import split_by
 from betahat.estimators.many.scores import covariances
@@ -20,6 +20,10 @@ from betahat.fits.ols import OlsFit
 from betahat.moments.estimate import warn_of_dropped
 from betahat.moments.problem import Problem
 from betahat.variance import Vcov, resolve
+
+if TYPE_CHECKING:
+    from betahat.estimators.gls_ar1 import AR1
+    from betahat.estimators.gls_variance import Variance
 
 _FitEach = Callable[[Sequence[Problem]], Iterator[Fit]]
 
@@ -36,6 +40,7 @@ def fit_many(
     method: str | None = None,
     fuller: float | None = None,
     tau: float | None = None,
+    errors: AR1 | Variance | None = None,
     context: Mapping[str, Any] | None = None,
 ) -> ManyFits:
     """Fit several specifications, outcomes or groups, reading the data once.
@@ -53,6 +58,7 @@ def fit_many(
         method: For the formulas with instruments, as for `iv`.
         fuller: Fuller's alpha, as for `iv`.
         tau: Fit this quantile, and not the mean.
+        errors: Fit by GLS, with `AR1(...)` or `Variance(...)` as for `gls`.
         context: Further names that the formulas may use.
 
     Returns:
@@ -60,14 +66,20 @@ def fit_many(
     """
     keys, texts = _named(formulas)
     groups = _group_columns(by)
-    asked = request(texts, weights, freq, None, context)
-    if tau is None:
-        needs, fit_each = _for_means(asked.formulas, vcov, method, fuller)
-    elif method is None and fuller is None:
-        needs, fit_each = _for_quantile(asked.formulas, vcov, tau)
+    asked = request(texts, weights, freq, Needs(tuple(groups)), context)
+    if (tau is not None) + (errors is not None) + ((method, fuller) != (None, None)) > 1:
+        raise OptionError(
+            "`tau` does not go with `errors`, and neither goes with `method` or `fuller`. Choose "
+            "one estimator."
+        )
+    if errors is not None:
+        opened, fit_each = _for_gls(asked, vcov, errors, data)
     else:
-        raise OptionError("`tau` does not go with `method` or `fuller`. Choose one estimator.")
-    opened = open_data(replace(asked, needs=needs + Needs(tuple(groups))), data)
+        if tau is None:
+            needs, fit_each = _for_means(asked.formulas, vcov, method, fuller)
+        else:
+            needs, fit_each = _for_quantile(asked.formulas, vcov, tau)
+        opened = open_data(replace(asked, needs=needs + asked.needs), data)
     models = [one_per_outcome(formula, opened) for formula in opened.request.formulas]
     names = _model_names(keys, models)
     every = [formula for own in models for formula in own]
@@ -114,24 +126,37 @@ def _for_means(
 def _for_quantile(
     formulas: Sequence[Formula], vcov: str | Vcov | None, tau: float
 ) -> tuple[Needs, _FitEach]:
+    from betahat.api.quantile import check_formula, process_from
     from betahat.estimators.quantile import variance
-    from betahat.estimators.quantile.estimate import check_taus, quantile_estimates
-    from betahat.fits.process import QuantileProcess
+    from betahat.estimators.quantile.estimate import check_taus
 
     for formula in formulas:
-        if formula.effects or formula.endog:
-            raise FormulaError(
-                f"Quantile regression takes neither absorbed effects nor instruments, which "
-                f"{formula.text!r} has. Write effects as dummies, such as C(firm)."
-            )
+        check_formula(formula)
     taus, option = check_taus([tau], "tau"), variance.resolve("nid" if vcov is None else vcov)
+    return option.needs, lambda problems: (
+        process_from(least_squares(problem), taus, option)[0] for problem in problems
+    )
 
-    def fit(problem: Problem) -> Fit:
-        neighbours = option == variance.Density("nid")
-        estimates = quantile_estimates(least_squares(problem), taus, with_neighbours=neighbours)
-        return QuantileProcess._of(estimates, option)[0]
 
-    return option.needs, lambda problems: map(fit, problems)
+def _for_gls(
+    asked: Request, vcov: str | Vcov | None, errors: AR1 | Variance, data: Any
+) -> tuple[Opened, _FitEach]:
+    from betahat.api.gls import fit_with, open_for
+    from betahat.estimators.gls_ar1 import AR1
+    from betahat.estimators.gls_variance import Variance
+
+    if not isinstance(errors, AR1 | Variance):
+        raise OptionError(
+            "In fit_many, `errors` takes bh.AR1(time=...) or bh.Variance('terms'). For a known "
+            "covariance, fit each model with gls."
+        )
+    for formula in asked.formulas:
+        if formula.endog:
+            raise FormulaError(f"GLS takes no instruments, which {formula.text!r} has.")
+    option = None if vcov is None else resolve(vcov)
+    needs = asked.needs if option is None else option.needs + asked.needs
+    opened, transform = open_for(replace(asked, needs=needs), errors, data)
+    return opened, lambda problems: (fit_with(transform, option, p) for p in problems)
 
 
 def _warn_once(entries: Sequence[Entry]) -> None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from betahat.design.formula import Formula
 from betahat.design.request import Request, request
 from betahat.errors import FormulaError, OptionError
+from betahat.estimators.dummies import as_dummies
 from betahat.estimators.ols import least_squares
 from betahat.estimators.quantile.estimate import check_taus, quantile_estimates
 from betahat.estimators.quantile.variance import Density, resolve
 from betahat.fits.process import QuantileProcess
 from betahat.fits.quantile import QuantileFit
-from betahat.moments.estimate import warn_of_dropped
+from betahat.moments.estimate import Estimate, warn_of_dropped
 from betahat.moments.problem import prepare
 from betahat.variance import Vcov
 
@@ -72,14 +74,25 @@ def quantile_process(
 
 
 def _fit(asked: Request, data: Any, taus: list[float], option: Vcov) -> QuantileProcess:
-    if effects := asked.formulas[0].effects:
-        dummies = " + ".join(":".join(f"C({v.text})" for v in e.variables) for e in effects)
+    check_formula(asked.formulas[0])
+    ols = least_squares(prepare(asked, data))
+    warn_of_dropped(ols.dependencies)
+    return process_from(ols, taus, option)
+
+
+def check_formula(formula: Formula) -> None:
+    """Refuse the parts of a formula that quantile regression has no form for."""
+    if formula.endog:
+        raise FormulaError(f"Quantile regression takes no instruments, which {formula.text!r} has.")
+    if formula.effects:
         raise FormulaError(
             "Quantile regression cannot absorb effects: absorbing subtracts group means, and the "
             "quantile of a difference is not the difference of quantiles. In place of the part "
-            f"after |, add the dummies to the regressors: + {dummies}."
+            f"after |, add the dummies to the regressors: + {as_dummies(formula.effects)}."
         )
-    ols = least_squares(prepare(asked, data))
-    warn_of_dropped(ols.dependencies)
+
+
+def process_from(ols: Estimate, taus: list[float], option: Vcov) -> QuantileProcess:
+    """The fits at `taus`, on the rows and the terms that least squares kept."""
     estimates = quantile_estimates(ols, taus, with_neighbours=option == Density("nid"))
     return QuantileProcess._of(estimates, option)

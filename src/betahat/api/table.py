@@ -71,16 +71,21 @@ def table(
     headings = [heading or f"({at})" for at, (_, heading, _) in enumerate(found, 1)]
     if not 0 < len(found) <= MOST_MODELS:
         raise OptionError(f"A table takes from 1 to {MOST_MODELS:,} fits, not {len(found):,}.")
-    if below is not None and below not in BELOW:
+    if below not in (None, *BELOW):
         raise OptionError(f"below={below!r} is not known. Choose from {listing(BELOW)}, or None.")
     if digits is not None and not (isinstance(digits, numbers.Integral) and 0 <= digits <= 15):
         raise OptionError(f"digits={digits!r} must be a whole number from 0 to 15.")
     for key in _list(stats):
-        if key not in STATISTICS:
+        if not isinstance(key, str) or key not in STATISTICS:
             raise OptionError(f"stats= has {key!r}. {suggestion(str(key), STATISTICS)}")
     if not isinstance(labels, Mapping | bool | None) or not isinstance(rows, Mapping | None):
         raise OptionError(
             "`labels` and `rows` each take a dict, such as labels={'educ': 'School'}."
+        )
+    if not isinstance(label, str | None):
+        raise OptionError(
+            f"`label` is the key for cross-references, such as 'tab:wages', not {label!r:.60}. To "
+            "rename terms, use `labels`."
         )
     choices = Choices(
         names=headings if names is None else _one_each("names", names, len(found)),

@@ -15,7 +15,7 @@ import sys
 
 from betahat.api.many import fit_many
 from betahat.api.table import table
-from betahat.cli.models import add_model_options, vcov_from
+from betahat.cli.models import _errors, add_model_options, estimator_of, vcov_from
 from betahat.cli.reading import FILE_HELP, add_file_options, file_from
 from betahat.errors import OptionError
 from betahat.report.tables.layout import BELOW, STATISTICS, USUAL_STATISTICS
@@ -71,12 +71,12 @@ def run(args: argparse.Namespace) -> None:
         ):
             raise OptionError(f"{args.output} is the data file. Write the table elsewhere.")
     labels = dict(map(_label, args.label or ()))
-    if any(flag is not None for flag in (args.ar1, args.ar1_panel, args.variance)):
-        raise OptionError(
-            "`betahat table` does not fit GLS. In Python, give bh.gls fits to bh.table."
-        )
     options = {flag: getattr(args, flag) for flag in ("weights", "freq", "method", "fuller", "tau")}
     options["vcov"] = vcov_from(args)
+    if any(flag is not None for flag in (args.ar1, args.ar1_panel, args.variance)):
+        for formula in args.formulas:
+            estimator_of(args, formula)  # refuses, by flag, what does not go with GLS
+        options["errors"] = _errors(args.ar1, args.ar1_panel, args.variance)
     fits = fit_many(
         args.formulas, file_from(args), args.by, common_sample=not args.own_samples, **options
     )

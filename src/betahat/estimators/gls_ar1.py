@@ -18,6 +18,7 @@ from betahat.design.request import Needs
 from betahat.design.sample import Encoder, Sample
 from betahat.errors import ConvergenceError, DataError, OptionError
 from betahat.estimators import gls
+from betahat.estimators.dummies import as_dummies
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats, Positions
@@ -25,12 +26,14 @@ from betahat.numerics.block import Block
 from betahat.numerics.periods import Step, check_step, time_order
 from betahat.sources.base import Rows, total
 from betahat.sources.columns import Column
-from betahat.variance.base import check_column
+from betahat.variance import Cluster, resolve
+from betahat.variance.base import Vcov, check_column
 
 _BOUND = 1 - 1e-7  # an iterate is held inside this
 _MOST_ROUNDS = 500
 _PART_CELLS = 2**18
 _MOST_MOMENTS = 2**22
+_SHORT_PANEL = 30  # periods; with fewer, unit effects bias rho by more than about 0.05
 _FIRST, _NEXT = 0, 1  # the kinds of a unit's first row, and of one that follows without a gap
 
 
@@ -75,6 +78,7 @@ class Serial:
     rho: float
     units: int
     gaps: int  # the places where a unit misses one or more periods
+    biased: bool  # rho was estimated from short series that each have an effect of their own
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -180,8 +184,26 @@ def fit(first: Estimate, option: AR1) -> tuple[gls.GlsEstimate, Serial]:
             rho = _settle(functools.partial(_next_by_refit, first, chain), 1e-10)
         else:
             rho = _settle(functools.partial(_next_by_moments, _moments(first, chain), chain), 1e-13)
-    found = Serial(option, float(rho), int(counts[_FIRST]), int(counts[2:].sum()))
+    units = int(counts[_FIRST])
+    short = first.nobs - first.df_resid >= units > max(1, first.nobs / _SHORT_PANEL)
+    found = Serial(option, float(rho), units, int(counts[2:].sum()), short and option.rho is None)
     return _fit_at(first, chain, found.rho), found
+
+
+def default_vcov(estimate: gls.GlsEstimate, serial: Serial) -> Vcov:
+    """Classical errors, unless absorbed unit effects bias rho and so would make those too small."""
+    if serial.biased and serial.option.panel and estimate.problem.absorbed >= serial.units:
+        return Cluster(serial.option.panel)
+    return resolve("iid")
+
+
+def check_vcov(estimate: gls.GlsEstimate, option: Vcov) -> None:
+    """Refuse the one vcov that would not be that of the transformed rows."""
+    if estimate.problem.effects is not None and getattr(option, "kind", None) == "CR2":
+        raise OptionError(
+            "CR2 is not defined for AR1 with absorbed effects. Use kind='CR1' or 'CR3', or write "
+            "the effects as regressors, with C()."
+        )
 
 
 def _chain(sample: Sample, option: AR1) -> _Chain:
@@ -218,12 +240,11 @@ def _check_effects(sample: Sample, option: AR1, chain: _Chain) -> None:
     for effect in sample.effects:
         codes = sample.codes(effect.name)
         if effect.slopes or not np.array_equal(codes, codes.take(chain.previous)):
-            dummies = ":".join(f"C({variable.text})" for variable in effect.variables)
-            dummies += "".join(f" + {dummies}:{slope.text}" for slope in effect.slopes)
             within = "over time" if option.panel is None else f"within units of {option.panel!r}"
             raise OptionError(
                 f"AR1 cannot absorb {str(effect)!r}, which changes {within}: the transform would "
-                f"mix its levels. Write it before the | as {dummies}, which gives the exact fit."
+                f"mix its levels. Write it before the | as {as_dummies([effect])}, which gives "
+                "the exact fit."
             )
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from betahat.design.sample import Encoder, Sample
 from betahat.errors import DataError, OptionError, listing
 from betahat.estimators import gls
+from betahat.estimators.dummies import as_dummies
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
@@ -51,6 +52,8 @@ def as_covariance(errors: Any) -> Any:
             "`errors` takes bh.AR1(time=...), bh.Variance('terms'), an n x n covariance or n "
             f"variances, not {shown}. For a column of weights, use ols(weights=...)."
         )
+    if np.ma.isMaskedArray(errors):  # a masked entry is missing, whatever lies under the mask
+        return errors.astype(float).filled(np.nan)
     return errors if isinstance(errors, pd.DataFrame | pd.Series) else array
 
 
@@ -110,11 +113,10 @@ def _rows_in_use(sample: Sample, covariance: Any) -> tuple[Any, Positions]:
 
 def _check_options(sample: Sample) -> None:
     if sample.effects:
-        dummies = (":".join(f"C({v.text})" for v in effect.variables) for effect in sample.effects)
         raise OptionError(
             f"{listing(map(str, sample.effects))} cannot be absorbed when `errors` correlates the "
-            f"rows: the transform would mix the levels. Write {' + '.join(dummies)} before the |, "
-            "which gives the exact fit."
+            f"rows: the transform would mix the levels. Write {as_dummies(sample.effects)} before "
+            "the |, which gives the exact fit."
         )
     if sample.encoder.weights is not None:
         raise OptionError(

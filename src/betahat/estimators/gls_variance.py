@@ -10,14 +10,14 @@ import numpy as np
 from betahat.design.design import build_design
 from betahat.design.expressions import column
 from betahat.design.formula import Formula, parse_formula
-from betahat.design.request import Needs, Request, open_data
+from betahat.design.request import Needs, Opened, Request, open_data
 from betahat.design.sample import Encoder, Sample
 from betahat.design.syntax import split
 from betahat.errors import OptionError
 from betahat.estimators import gls
 from betahat.estimators.ols import least_squares
 from betahat.moments.estimate import Estimate
-from betahat.moments.problem import Problem, prepare_opened, prepare_sample
+from betahat.moments.problem import prepare_sample
 from betahat.numerics.arrays import Floats, Mask
 
 _OUTCOME = "log(resid²)"
@@ -60,8 +60,8 @@ class Scedastic:
     exact: int  # the rows that it leaves out, because their residual is zero
 
 
-def prepare(asked: Request, option: Variance, data: Any) -> tuple[Problem, Formula]:
-    """The model's problem, on the rows that have the variance's terms too; and their formula."""
+def open_with(asked: Request, option: Variance, data: Any) -> tuple[Opened, Formula]:
+    """The models' data, in which a row needs the variance's terms too; and those terms' formula."""
     outcome = split(asked.formulas[0].text, "~")[0]
     formula = parse_formula(f"{outcome} ~ {option.terms}", asked.context)
     if not formula.intercept or formula.endog:
@@ -70,13 +70,13 @@ def prepare(asked: Request, option: Variance, data: Any) -> tuple[Problem, Formu
             "carries the errors' scale."
         )
     opened = open_data(replace(asked, formulas=(*asked.formulas, formula)), data)
-    model, formula = opened.request.formulas
-    known = opened.scope.inputs(model.variables())
-    more = [name for name in opened.scope.inputs(formula.variables()) if name not in known]
-    alone = replace(asked, formulas=(model,), needs=asked.needs + Needs(values=tuple(more)))
+    *models, formula = opened.request.formulas
+    inputs = opened.scope.inputs
+    known = set.intersection(*(set(inputs(model.variables())) for model in models))
+    more = [name for name in inputs(replace(formula, outcomes=()).variables()) if name not in known]
+    alone = replace(asked, formulas=tuple(models), needs=asked.needs + Needs(values=tuple(more)))
     text = f"{_OUTCOME} ~ {option.terms}"
-    formula = replace(formula, text=text, outcomes=(column(_OUTCOME),))
-    return prepare_opened(replace(opened, request=alone)), formula
+    return replace(opened, request=alone), replace(formula, text=text, outcomes=(column(_OUTCOME),))
 
 
 def fit(first: Estimate, option: Variance, formula: Formula) -> tuple[gls.GlsEstimate, Scedastic]:

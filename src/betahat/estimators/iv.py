@@ -14,6 +14,7 @@ from betahat.design.design import Model
 from betahat.design.formula import Formula
 from betahat.design.syntax import quoted
 from betahat.errors import IdentificationError, OptionError
+from betahat.estimators.dummies import spelt
 from betahat.estimators.iv_stages import Stages, auxiliary
 from betahat.estimators.ols import least_squares
 from betahat.moments.estimate import Estimate, Instruments
@@ -189,11 +190,8 @@ def first_stage(estimate: IvEstimate, column: int) -> Estimate:
     problem, model = estimate.problem, estimate.model
     formula = model.formula
     terms = tuple(dict.fromkeys((*formula.exog, *formula.instruments)))
-    spelt = [
-        ":".join(quoted(node.text) if node.kind == "column" else node.text for node in term)
-        for term in terms
-    ]
-    right = " + ".join(dict.fromkeys(filter(None, ["0" * (not formula.intercept), *spelt])))
+    written = [":".join(map(spelt, term)) for term in terms]
+    right = " + ".join(dict.fromkeys(filter(None, ["0" * (not formula.intercept), *written])))
     name, design = problem.names[column], problem.sample.design
     text = f"{quoted(name) if design.is_bare[column] else name} ~ {right}"
     if formula.effects:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
@@ -12,29 +10,17 @@ import pandas as pd
 
 from betahat.errors import OptionError
 from betahat.estimators.gls import GlsEstimate
-from betahat.estimators.gls_ar1 import Serial
+from betahat.estimators.gls_ar1 import Serial, check_vcov
 from betahat.estimators.gls_known import Known
 from betahat.estimators.gls_variance import Scedastic
-from betahat.fits.base import Fit
 from betahat.fits.diagnostics import Diagnostics
 from betahat.fits.ols import OlsFit
-from betahat.inference import effects, statistics, wald, wild
+from betahat.fits.squares import SquaresFit
+from betahat.inference import statistics, wald
 from betahat.inference.results import Test
 from betahat.numerics import distributions
 from betahat.report.summary import Summary, amount
 from betahat.variance import Vcov, resolve
-
-_SHORT_PANEL = 30  # periods; with fewer, unit effects bias rho by more than about 0.05
-
-
-def check_vcov(estimate: GlsEstimate, errors: object, option: Vcov) -> None:
-    """Refuse the one vcov that would not be that of the transformed rows."""
-    absorbed = estimate.problem.effects is not None
-    if isinstance(errors, Serial) and absorbed and getattr(option, "kind", None) == "CR2":
-        raise OptionError(
-            "CR2 is not defined for AR1 with absorbed effects. Use kind='CR1' or 'CR3', or write "
-            "the effects as regressors, with C()."
-        )
 
 
 class _MixedRows(Diagnostics):
@@ -50,11 +36,13 @@ class _MixedRows(Diagnostics):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlsFit(Fit):
+class GlsFit(SquaresFit):
     """A GLS fit: least squares on transformed rows.
 
     `resid` and `fitted` are in the outcome's units. The sums of squares, `sigma`, `r2` and every
-    vcov are those of the transformed rows, with the transform taken as known.
+    vcov are those of the transformed rows, with the transform taken as known. So `ss_total` is
+    what GLS on the constant alone leaves, `r2` is Buse's, and under AR(1) `sigma` is the
+    innovations' standard error.
     """
 
     _estimate: GlsEstimate
@@ -93,41 +81,6 @@ class GlsFit(Fit):
         return OlsFit(self._errors.estimate, option, option.compute(self._errors.estimate))
 
     @property
-    def sigma(self) -> float:
-        """The standard error of the transformed residuals; in AR(1), of the innovations."""
-        return math.sqrt(self._estimate.sigma2)
-
-    @property
-    def ss_total(self) -> float:
-        """What GLS on the constant alone leaves; with no constant, the outcome's whole sum."""
-        return statistics.ss_total(self._estimate)
-
-    @property
-    def ss_model(self) -> float:
-        """`ss_total - ss_resid`."""
-        return statistics.ss_model(self._estimate)
-
-    @property
-    def ss_resid(self) -> float:
-        """The sum of the squared transformed residuals."""
-        return self._estimate.ss_resid
-
-    @property
-    def r2(self) -> float:
-        """Buse's R-squared: the share of `ss_total` that the model explains."""
-        return statistics.share(self.ss_model, self.ss_total)
-
-    @property
-    def adj_r2(self) -> float:
-        """`r2` adjusted for the number of coefficients and absorbed effects."""
-        return statistics.adj_r2(self._estimate)
-
-    @property
-    def within_r2(self) -> float:
-        """The share that the regressors explain of what the absorbed effects leave."""
-        return statistics.within_r2(self._estimate)
-
-    @property
     def loglik(self) -> float:
         """The Gaussian log-likelihood of the untransformed outcome, at the fitted covariance."""
         return statistics.loglik(self._estimate)
@@ -146,10 +99,6 @@ class GlsFit(Fit):
             resid *= np.sqrt(sample.numbers(sample.encoder.weights))
         return self._by_row(resid, "whitened_resid")
 
-    def fixef(self) -> dict[str, pd.Series]:
-        """The absorbed effects' values, as in `OlsFit.fixef`."""
-        return effects.fixef(self._estimate)
-
     def f_test(self) -> Test:
         """The Wald test, under this vcov, that every coefficient but the intercept is zero."""
         return wald.all_slopes(self._estimate, self._covariance)
@@ -161,20 +110,10 @@ class GlsFit(Fit):
         weighted = isinstance(errors, Scedastic) or (isinstance(errors, Known) and errors.diagonal)
         return (Diagnostics if weighted else _MixedRows)(lambda: self._live.transformed())
 
-    def wild_bootstrap(
-        self,
-        hypothesis: str | Sequence[str],
-        cluster: str | None = None,
-        reps: int = 9999,
-        seed: int | None = None,
-        weights: str = "rademacher",
-    ) -> wild.WildBootstrap:
-        """As `OlsFit.wild_bootstrap`, on the transformed rows."""
-        return wild.bootstrap(self._live, self._option, hypothesis, cluster, reps, seed, weights)
-
     def with_vcov(self, vcov: str | Vcov) -> Self:
         """The same fit with other standard errors, computed on the transformed rows."""
-        check_vcov(self._estimate, self._errors, resolve(vcov))
+        if isinstance(self._errors, Serial):
+            check_vcov(self._estimate, resolve(vcov))
         return super().with_vcov(vcov)
 
     def predict(
@@ -233,13 +172,11 @@ class GlsFit(Fit):
             return [
                 f"Rows fitted exactly, and so left out of the variance model: {errors.exact:,}."
             ]
-        if isinstance(errors, Serial) and errors.option.rho is None and errors.option.panel:
-            periods = self.nobs / errors.units
-            parameters = self.nobs - self.df_resid
-            if parameters >= errors.units > 1 and periods < _SHORT_PANEL:
-                return [
-                    f"With unit effects and {periods:.3g} periods a unit, rho is biased downward. "
-                    f"The coefficients are not; Cluster({errors.option.panel!r}) gives errors that "
-                    "do not rest on rho."
-                ]
+        if isinstance(errors, Serial) and errors.biased:
+            cluster = f"Cluster({errors.option.panel!r})"
+            return [
+                f"With unit effects and {self.nobs / errors.units:.3g} periods a unit, rho is "
+                f"biased downward. The coefficients are not; {cluster} gives errors that do not "
+                "rest on rho."
+            ]
         return []

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,22 +13,27 @@ import pandas as pd
 from betahat.design.request import Needs
 from betahat.errors import BetahatError, BetahatWarning, listing
 from betahat.estimators import iv
-from betahat.fits.base import Fit
 from betahat.fits.ols import OlsFit
-from betahat.inference import anderson_rubin, effects, instruments, statistics, wild
+from betahat.fits.squares import SquaresFit
+from betahat.inference import anderson_rubin, instruments
 from betahat.inference.anderson_rubin import ConfidenceSet, Curve
 from betahat.inference.results import Test
 from betahat.report.instruments import Strength
 from betahat.report.summary import amount
 from betahat.variance import Covariance, Vcov, resolve
 
+_CROWDED = 0.1  # absorbed parameters a row; at this share a 5% Sargan test rejects 6.3%
 _MOST_SHOWN = 10  # first stages in a summary
 _MOST_SOLVED = 400  # instruments for which a summary solves for the Anderson-Rubin set
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class IvFit(Fit):
-    """An instrumental-variables fit. Its residuals and R-squared use the observed regressors."""
+class IvFit(SquaresFit):
+    """An instrumental-variables fit. Its residuals and R-squared use the observed regressors.
+
+    IV does not maximise `r2`, which may be negative. `wild_bootstrap` is the wild restricted
+    efficient bootstrap, which draws both stages of a 2SLS fit again.
+    """
 
     _estimate: iv.IvEstimate
     _weighting: Vcov | None = None  # of GMM's moments
@@ -72,39 +76,9 @@ class IvFit(Fit):
         return self._estimate.kappa
 
     @property
-    def sigma(self) -> float:
-        """The residual standard error: the root of `ss_resid / df_resid`."""
-        return math.sqrt(self._estimate.sigma2)
-
-    @property
-    def ss_total(self) -> float:
-        """The outcome's weighted sum of squares: about its mean, if the model has a constant."""
-        return statistics.ss_total(self._estimate)
-
-    @property
-    def ss_resid(self) -> float:
-        """The weighted sum of squared residuals."""
-        return self._estimate.ss_resid
-
-    @property
     def ss_model(self) -> float:
         """`ss_total - ss_resid`, which in IV may be negative."""
         return self.ss_total - self.ss_resid
-
-    @property
-    def r2(self) -> float:
-        """`1 - ss_resid / ss_total`. IV does not maximise it, and it may be negative."""
-        return statistics.share(self.ss_model, self.ss_total)
-
-    @property
-    def adj_r2(self) -> float:
-        """`r2` adjusted for the number of parameters, absorbed effects included."""
-        return statistics.adj_r2(self._estimate)
-
-    @property
-    def within_r2(self) -> float:
-        """`r2` for what the absorbed effects leave of the outcome."""
-        return statistics.within_r2(self._estimate)
 
     @property
     def leverage(self) -> pd.Series:
@@ -112,10 +86,6 @@ class IvFit(Fit):
         if self.method == "gmm":
             raise AttributeError("GMM is not a projection, so its rows have no leverage.")
         return self._by_row(self._live.problem.collect(self._estimate.leverage_of()), "leverage")
-
-    def fixef(self) -> dict[str, pd.Series]:
-        """The absorbed effects' values, as in `OlsFit.fixef`."""
-        return effects.fixef(self._estimate)
 
     def with_vcov(self, vcov: str | Vcov) -> Self:
         """The same coefficients with other standard errors, first stages and tests included."""
@@ -215,20 +185,6 @@ class IvFit(Fit):
         """
         return anderson_rubin.confidence_set(self._curve, level)
 
-    def wild_bootstrap(
-        self,
-        hypothesis: str | Sequence[str],
-        cluster: str | None = None,
-        reps: int = 9999,
-        seed: int | None = None,
-        weights: str = "rademacher",
-    ) -> wild.WildBootstrap:
-        """The wild restricted efficient bootstrap of a 2SLS fit, which draws both stages again.
-
-        The arguments and the result are those of `OlsFit.wild_bootstrap`.
-        """
-        return wild.bootstrap(self._live, self._option, hypothesis, cluster, reps, seed, weights)
-
     # Reporting
 
     @cached_property
@@ -278,5 +234,11 @@ class IvFit(Fit):
             notes.append(
                 "GMM's weight matrix treats the rows as independent. The errors do not, and are "
                 "valid; pass the vcov as `gmm_weighting` too for the efficient estimate."
+            )
+        crowded = self._estimate.problem.absorbed > _CROWDED * self.nobs
+        if crowded and self._strength.overid and not self._option.needs.identifiers:
+            notes.append(
+                "The overidentification test counts every row, although the absorbed effects use "
+                "up many, so it rejects too often. Cluster by the effects' units."
             )
         return notes

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from betahat.errors import OptionError, suggestion
+from betahat.estimators.gls import GlsEstimate
 from betahat.fits.base import Fit
 from betahat.fits.tabling import describe
 from betahat.inference import family
@@ -80,8 +81,14 @@ class ManyFits(Sequence[Fit]):
         """Each model's name: its key in a dict of formulas or its number from 1, and its group."""
         return [entry.name for entry in self._entries]
 
+    @property
+    def _some(self) -> tuple[Entry, ...]:
+        if not self._entries:
+            raise OptionError("This slice has no model in it.")
+        return self._entries
+
     def _side_by_side(self, attribute: str) -> pd.DataFrame:
-        columns = {entry.name: getattr(entry.fit, attribute) for entry in self._entries}
+        columns = {entry.name: getattr(entry.fit, attribute) for entry in self._some}
         return pd.concat(columns, axis=1, names=["model"], sort=False)
 
     @property
@@ -96,9 +103,7 @@ class ManyFits(Sequence[Fit]):
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Every fit's `tidy()` in one frame, with the columns `model` and `outcome` in front."""
-        frames = [
-            e.fit.tidy(level).assign(model=e.name, outcome=e.fit.outcome) for e in self._entries
-        ]
+        frames = [e.fit.tidy(level).assign(model=e.name, outcome=e.fit.outcome) for e in self._some]
         stacked = pd.concat(frames, ignore_index=True)
         return stacked[[*stacked.columns[-2:], *stacked.columns[:-2]]]
 
@@ -108,10 +113,10 @@ class ManyFits(Sequence[Fit]):
 
     @property
     def _family(self) -> family.Family:
-        if not self._entries:
-            raise OptionError("This slice has no model in it.")
-        if any(hasattr(entry.fit, "tau") for entry in self._entries):
+        if any(hasattr(entry.fit, "tau") for entry in self._some):
             raise OptionError("Tests across quantile models are not available. Test each alone.")
+        if any(isinstance(entry.fit._estimate, GlsEstimate) for entry in self._entries):
+            raise OptionError("Tests across GLS models are not available. Test each alone.")
         members = [
             Member(e.fit._live, e.fit._covariance, e.group, e.rows, e.fit._estimate.lift)
             for e in self._entries

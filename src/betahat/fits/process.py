@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -60,6 +61,8 @@ class QuantileProcess(Sequence[QuantileFit]):
 
     def at(self, tau: float) -> QuantileFit:
         """The fit at one of `taus`."""
+        if not isinstance(tau, Real):
+            raise OptionError(f"`at` takes one quantile, such as {self.taus[0]:g}; got {tau!r}.")
         nearest = min(self, key=lambda fit: abs(fit.tau - tau))
         if not abs(nearest.tau - tau) <= 1e-12:
             shown = listing((float(f"{known:.12g}") for known in self.taus), 20)

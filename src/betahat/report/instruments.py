@@ -34,7 +34,7 @@ class Strength:
             (f"First-stage F{f' ({term})' * several}", statistic(f))
             for term, f in self.first_stage_f.items()
         ]
-        if self.effective_f and statistic(self.effective_f[0]) != facts[0][1]:
+        if self.effective_f and statistic(self.effective_f[0]) not in dict(facts).values():
             facts.append(("Effective F", statistic(self.effective_f[0])))
         if self.kleibergen_paap:
             facts.append(("Kleibergen-Paap F", statistic(self.kleibergen_paap.stat)))

@@ -14,7 +14,7 @@ from betahat.design.factors import level_order
 from betahat.design.groups import identify
 from betahat.design.request import Opened
 from betahat.design.survey import Survey
-from betahat.errors import DataError, listing, warn
+from betahat.errors import DataError, OptionError, listing, warn
 from betahat.numerics.arrays import Mask, Positions
 from betahat.sources.base import Rows, Source
 from betahat.sources.columns import Column
@@ -25,6 +25,9 @@ MOST_GROUPS = 100_000
 
 def split_by(opened: Opened, names: Sequence[str]) -> Iterator[tuple[list[str], Opened]]:
     """Each group's values of `names`, as text, and its rows. Groups come in sorted order."""
+    for name in names:
+        if name not in opened.source.kinds:  # `a^b` is an identifier, but no column
+            raise OptionError(f"`by` takes columns. For {name!r}, give a list of them.")
     source, (_, absent) = opened.source.where(Survey(names, frozenset()))
     if not source.count:
         raise DataError(f"No row has a value of {listing(names)}, so there are no groups.")

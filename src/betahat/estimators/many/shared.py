@@ -18,6 +18,7 @@ from betahat.design.request import Opened
 from betahat.design.sample import Sample, draw
 from betahat.design.syntax import quoted, split
 from betahat.errors import DataError
+from betahat.estimators.dummies import spelt
 from betahat.moments.problem import Problem, prepare_sample
 from betahat.numerics.arrays import Positions
 
@@ -50,11 +51,7 @@ def one_per_outcome(formula: Formula, opened: Opened) -> list[Formula]:
     if tuple(outcomes) == formula.outcomes[:1]:
         return [formula]
     right = " ~ ".join(split(formula.text, "~")[1:])
-    written = (quoted(node.name) if node.kind == "column" else node.text for node in outcomes)
-    return [
-        replace(formula, text=f"{left} ~ {right}", outcomes=(node,))
-        for node, left in zip(outcomes, written)
-    ]
+    return [replace(formula, text=f"{spelt(y)} ~ {right}", outcomes=(y,)) for y in outcomes]
 
 
 def shared_problems(opened: Opened, formulas: Sequence[Formula]) -> list[Problem]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing, suggestion
 from betahat.estimators.quantile.estimate import QuantileEstimate
@@ -18,7 +19,7 @@ MOST_COEFFICIENTS = 5000  # over all the quantiles of a joint covariance
 def choose_terms(estimate: QuantileEstimate, terms: str | Sequence[str]) -> list[int]:
     """Where the named terms stand. A factor's name, such as "C(g)", gives all its dummies."""
     names, chosen = estimate.terms, []
-    for name in terms if isinstance(terms, list | tuple) else [terms]:
+    for name in terms if is_list_like(terms) else [terms]:
         if not isinstance(name, str):
             raise OptionError(f"`terms` takes a term's name, or a list of names; got {name!r}.")
         found = [j for j, term in enumerate(names) if term == name]

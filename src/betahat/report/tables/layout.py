@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+import numpy as np
+
 from betahat.report.markup import printable
 from betahat.report.tables.content import Cell, Coefficient, Grid, Group, Intervals, Model, Row
 from betahat.report.tables.digits import MOST_DECIMALS, decimals, number, probability
@@ -176,7 +178,7 @@ def _effects(models: Sequence[Model], labels: Mapping[str, str]) -> list[Row]:
 
 def _own_rows(choices: Choices) -> list[Row]:
     def cell(value: object) -> Cell | str:
-        if isinstance(value, bool):
+        if isinstance(value, bool | np.bool_):
             return "Yes" if value else "No"
         if isinstance(value, numbers.Integral):
             return _figure(str(value))

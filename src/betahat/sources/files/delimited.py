@@ -80,8 +80,9 @@ class DelimitedReader(WrittenReader):
             for row in reader:
                 if any(map(str.strip, row)):
                     sample.append(row)
-        if _has_row_names(header, sample, top[self.header_lines :]):
-            header.insert(0, "")
+        self.header_is_short = _one_wider(header, sample)
+        if self.header_is_short and _starts_with_names(sample, top[self.header_lines], self.sep):
+            header, self.header_is_short = ["", *header], False
         self.width = max(at + 1 for at, name in enumerate(["?", *header[1:]]) if name)
         # A separator at the end of every line makes one more column, with no name and no values.
         header += (
@@ -246,6 +247,13 @@ class DelimitedReader(WrittenReader):
         self, stretch: Stretch, line: int, row: list[str], final: bool = False
     ) -> DataError:
         line += self._lines_before(stretch)
+        if self.header_is_short and len(row) == len(self.header) + 1:
+            return DataError(
+                f"{self._place(line)}: {len(row)} cells where the header has {len(self.header)}, "
+                "as in the other first rows. If they start with row names, as R's write.table "
+                "leaves them, add a name for that column to the header. If not, put quotes around "
+                f"any cell that holds {self.sep!r}."
+            )
         if len(row) < self.width:
             cause = "The file looks cut off: save it again" if final else "Correct the line"
         else:
@@ -288,10 +296,25 @@ def _direct_type(rule: Rule, mark: str) -> pa.DataType:
     return pa.int64() if rule.whole and not rule.point_is_plain else pa.string()
 
 
-def _has_row_names(header: list[str], sample: list[list[str]], text: list[str]) -> bool:
-    """R's write.table starts each row with a quoted name, for which the header has no cell."""
-    wider = bool(sample) and all(len(row) == len(header) + 1 for row in sample[:20])
-    return wider and text[0].startswith('"') and any(row[-1].strip() for row in sample)
+def _one_wider(header: list[str], sample: list[list[str]]) -> bool:
+    """Whether the first rows have one cell more than the header, and not just a last separator."""
+    wider = all(len(row) == len(header) + 1 for row in sample[:20])
+    return wider and any("".join(row[len(header) :]).strip() for row in sample)
+
+
+def _starts_with_names(sample: list[list[str]], line: str, sep: str) -> bool:
+    """Whether a spare cell is the row name that R's write.table puts first, under no heading.
+
+    Unless it is quoted it takes more proof, since a comma or a space may be inside any one cell.
+    """
+    names = [row[0].strip() for row in sample]
+    if line.startswith('"'):
+        return True
+    if not all(row[-1].strip() for row in sample[:20]):  # the spare cell may be the last
+        return False
+    if sep == " ":
+        return names == [str(at) for at in range(1, len(names) + 1)]
+    return sep != "," and len(set(names)) == len(names)
 
 
 def _is_note(row: list[str], apart: bool, line: str) -> bool:

@@ -151,7 +151,10 @@ def _check(file: File) -> None:
         isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'
     ):
         raise OptionError(f"sep={sep!r} must be one ASCII character, such as ';' or 'tab'.")
-    for name, lines in (("header", _several(file.header)), ("skip", file.skip)):
+    for name, lines in (
+        ("header", [] if file.header is None else [file.header]),
+        ("skip", file.skip),
+    ):
         if not all(hasattr(line, "__index__") and line >= 1 for line in lines):
             raise OptionError(f"{name}= takes line numbers, counting from 1: not {listing(lines)}.")
     if file.encoding is not None:
