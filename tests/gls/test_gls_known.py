@@ -93,3 +93,9 @@ def test_refusals():
         bh.gls(MODEL, data, omega).predict(data, "prediction")
     with pytest.raises(bh.FormulaError, match="Use iv"):
         bh.gls("y ~ 1 | x ~ z", data, omega)
+
+
+def test_a_masked_variance_is_missing():
+    data = {"y": [1.0, 3.0, 2.0, 5.0], "x": [0.0, 1.0, 2.0, 3.0]}
+    with pytest.raises(bh.DataError, match="row 2"):
+        bh.gls("y ~ x", data, np.ma.masked_equal([1, 2, 99, 1], 99))

@@ -49,7 +49,8 @@ def gls(
         context: Further names that the formula and a `Variance` may use.
     """
     option = None if vcov is None else resolve(vcov)
-    asked = request(formula, weights, freq, option and option.needs, context).single("gls")
+    needs = None if option is None else option.needs
+    asked = request(formula, weights, freq, needs, context).single("gls")
     with naming("gls"):
         opened, transform = open_for(asked, errors, data)
         problem = prepare_opened(opened)

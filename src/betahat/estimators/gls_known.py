@@ -53,7 +53,7 @@ def as_covariance(errors: Any) -> Any:
             f"variances, not {shown}. For a column of weights, use ols(weights=...)."
         )
     if np.ma.isMaskedArray(errors):  # a masked entry is missing, whatever lies under the mask
-        return errors.astype(float).filled(np.nan)
+        return np.ma.filled(errors.astype(float), np.nan)
     return errors if isinstance(errors, pd.DataFrame | pd.Series) else array
 
 
