@@ -76,7 +76,7 @@ def decompose(estimate: Estimate, option: Vcov, at: int, groups: Groups | None) 
 
 
 def _members(estimate: Estimate, at: int, groups: Groups | None) -> dict[str, list[int]]:
-    varying, term = set(terms.slopes(estimate)), estimate.terms[at]
+    varying, term = set(estimate.slopes), estimate.terms[at]
     if at not in varying:
         raise OptionError("The intercept's move cannot be decomposed. Name a regressor.")
     if groups is None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.anatomy.steps import Tree, grow
-from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import figure, percent, series
 from betahat.estimators.ols import least_squares
 from betahat.inference.statistics import share
@@ -67,7 +66,7 @@ def partials(estimate: Estimate, positions: list[int]) -> list[Partial]:
     problem, residual, ss_resid = estimate.problem, second_stage(estimate), estimate.ss_resid
     if len(estimate.model.endog):
         ss_resid = float(np.square(problem.factor.triangle @ residual).sum())
-    varying, terms = slopes(estimate), estimate.terms
+    varying, terms = estimate.slopes, estimate.terms
     effects, fitted = [str(effect) for effect in problem.sample.effects], {*estimate.model.endog}
     named = ["fitted " * (j in fitted) + term for j, term in zip(estimate.columns, terms)]
     found = []
@@ -152,7 +151,7 @@ def tree(estimate: Estimate, at: int, clears_outcome: bool) -> Tree:
 
     Each has a constant of its own, unless the model has none or the constant is the term.
     """
-    terms, varying = estimate.terms, slopes(estimate)
+    terms, varying = estimate.terms, estimate.slopes
     constant = [] if at not in varying else sorted(set(range(len(terms))) - set(varying))
     order = [*constant, *(other for other in varying if other != at), at]
     columns = [*estimate.columns[order], estimate.outcome]

@@ -52,12 +52,6 @@ def position(estimate: Estimate, name: str) -> int:
     return found[0]
 
 
-def slopes(estimate: Estimate) -> list[int]:
-    """Every coefficient but the intercept."""
-    ingredients = estimate.problem.sample.design.ingredients
-    return [at for at, j in enumerate(estimate.columns) if ingredients[j]]
-
-
 def squeezed(name: str) -> str:
     """A term's name without what differs between spellings of it."""
     return "".join(name.split()).replace("`", "").replace("^", "**").replace("np.", "")

@@ -289,7 +289,7 @@ def sensitivity(
     bounds, multiples = {}, _multiples(kd, ky)
     for name, members in _benchmarks(benchmark).items():
         chosen = terms.positions(estimate, members)
-        if not chosen or at in chosen or not set(chosen) <= set(terms.slopes(estimate)):
+        if not chosen or at in chosen or not set(chosen) <= set(estimate.slopes):
             raise OptionError(
                 f"The benchmark {name!r} must be one or more controls: not {term!r} itself, nor "
                 "the intercept."

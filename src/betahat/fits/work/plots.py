@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.anatomy import curves, events, residuals
-from betahat.anatomy.terms import positions, several, slopes
+from betahat.anatomy.terms import positions, several
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing
 from betahat.fits.work.family import observed
 from betahat.inference.results import Test
@@ -165,7 +165,7 @@ def plot_coefficients(
 def _rows(fits: list[Fit], terms: str | Iterable[str] | None) -> list[str]:
     estimates = [fit._estimate for fit in fits]
     if terms is None:
-        rows = [e.terms[at] for e in estimates for at in slopes(e)]
+        rows = [e.terms[at] for e in estimates for at in e.slopes]
         rows = rows or [term for e in estimates for term in e.terms]
     else:
         rows = []

@@ -73,7 +73,7 @@ def explain(fit: Fit, terms: str | Iterable[str] | None, logs: Collection[str]) 
             f"{_MOST_PICTURED}. The others are all read aloud anyway."
         )
     exposure = None
-    if kind == "ols" and set(pictured[:1]) & set(names.slopes(estimate)):
+    if kind == "ols" and set(pictured[:1]) & set(estimate.slopes):
         testable = estimate.df_resid > 1 and estimate.ss_resid > 0 and fit._se[pictured[0]] > 0
         term = estimate.terms[pictured[0]]
         exposure = sensitivity(fit, term, None, 1, 1, 1.0, 0.05)._exposure if testable else None
@@ -103,7 +103,7 @@ def _foremost(estimate: Estimate) -> list[int]:
         column = estimate.columns[at]
         return column not in estimate.model.endog, any(p.categorical for p in ingredients[column])
 
-    ranked = sorted(names.slopes(estimate), key=lateness)
+    ranked = sorted(estimate.slopes, key=lateness)
     singles = [at for at in ranked if not all(lateness(at))]
     return (singles or ranked or [*range(len(estimate.coef))])[:_PICTURED]
 

@@ -10,7 +10,6 @@ import numpy as np
 from betahat.anatomy import clouds, curves, partial
 from betahat.anatomy.clouds import Cloud
 from betahat.anatomy.events import events
-from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import counted, figure, percent
 from betahat.errors import OptionError
 from betahat.numerics.arrays import Floats
@@ -140,7 +139,7 @@ def _precision(subject: Subject, at: int) -> str:
 
 
 def _others(subject: Subject, others: list[int]) -> Markup:
-    varying = set(slopes(subject.estimate))
+    varying = set(subject.estimate.slopes)
 
     def line(at: int) -> list[object]:
         own = subject.partials[at]
@@ -224,7 +223,7 @@ def _stages(subject: Subject) -> Markup | None:
 
 def _tree(subject: Subject) -> Markup | None:
     at = subject.pictured[0]
-    if not subject.has_anatomy or len(slopes(subject.estimate)) < 2:
+    if not subject.has_anatomy or len(subject.estimate.slopes) < 2:
         return None
     tree = partial.tree(subject.estimate, at, clears_outcome=True)
     whole = "second stage" if subject.family == "iv" else "full model"

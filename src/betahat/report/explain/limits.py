@@ -6,7 +6,6 @@ import functools
 
 from betahat.anatomy import residuals
 from betahat.anatomy.confounding import PROPORTIONAL
-from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import brief, percent, series
 from betahat.assumptions.statements import ASSUMPTIONS, RESULTS
 from betahat.errors import DataError
@@ -79,7 +78,7 @@ def _residuals(subject: Subject) -> Markup | None:
 def limits(subject: Subject) -> Markup:
     """What no fit of this kind can show, said of this one."""
     estimate, outcome = subject.estimate, subject.outcome
-    regressors = [at for at in subject.pictured if at in slopes(estimate)]
+    regressors = [at for at in subject.pictured if at in estimate.slopes]
     items = [_cause(subject, estimate.terms[regressors[0]])] if regressors else []
     if subject.effects:
         effects = series(subject.effects, word="or")

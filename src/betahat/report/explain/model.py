@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from betahat.anatomy import geometry
-from betahat.anatomy.terms import slopes
 from betahat.anatomy.variables import describe
 from betahat.anatomy.wording import counted, figure, series
 from betahat.report.explain import parts
@@ -25,7 +24,7 @@ MOST_ROWS = 1000  # of any table
 def model(subject: Subject) -> Markup:
     """The equation, with symbols and then with this fit's numbers."""
     estimate = subject.estimate
-    varying = set(slopes(estimate))
+    varying = set(estimate.slopes)
     shown = range(min(len(estimate.coef), _IN_EQUATION))
     first = int(0 in varying)
     named = [name(estimate.terms[at]) if at in varying else None for at in shown]

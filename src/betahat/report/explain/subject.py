@@ -11,7 +11,6 @@ import pandas as pd
 from betahat.anatomy.confounding import Exposure
 from betahat.anatomy.partial import Partial, partials
 from betahat.anatomy.reading import Reader
-from betahat.anatomy.terms import slopes
 from betahat.anatomy.wording import series
 from betahat.assumptions.verdicts import Review
 from betahat.estimators.iv import IvEstimate, two_stage
@@ -70,4 +69,4 @@ class Subject:
     @property
     def is_simple(self) -> bool:
         """Whether it is least squares on a constant and one regressor."""
-        return self.family == "ols" and not self.effects and slopes(self.estimate) == [1]
+        return self.family == "ols" and not self.effects and self.estimate.slopes == [1]
