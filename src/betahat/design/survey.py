@@ -74,9 +74,9 @@ class Survey:
             zero = (weights == 0) & ~absent
             reasons["zero weight"] += int(np.count_nonzero(zero))
             absent |= zero
-        for name, found in infinite.items():
-            if (found := found & ~absent).any():
-                raise not_finite(column(name), Scope(), rows, int(found.argmax()))
+        for name, marked in infinite.items():
+            if (used := marked & ~absent).any():
+                raise not_finite(column(name), Scope(), rows, int(used.argmax()))
         return ~absent if reasons.total() else None, (reasons, columns)
 
 
