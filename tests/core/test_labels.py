@@ -81,7 +81,7 @@ def test_measurements_in_a_categorical_do_not_become_dummies():
 
 def test_an_integer_past_float64_is_refused():
     with pytest.raises(bh.DataError, match="'v'"):
-        bh.ols("y ~ v", DATA.assign(v=np.array([10**400, *range(59)], object)))
+        bh.ols("y ~ v", {"y": DATA.y, "v": np.array([10**400, *range(59)], object)})
 
 
 def test_index_levels_serve_as_columns():

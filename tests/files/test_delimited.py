@@ -241,7 +241,7 @@ CELLS = st.text('ab ,;"\n5é', max_size=6).map(lambda text: f"k{text}k")
 def test_what_the_csv_module_writes_comes_back(read, monkeypatch, rows, sep, quoting, stretch):
     monkeypatch.setattr(lines, "STRETCH_BYTES", stretch)
     csv.writer(out := io.StringIO(), delimiter=sep, quoting=quoting).writerows([("y", "x"), *rows])
-    found = read(out.getvalue(), decimal=".")
+    found = read(out.getvalue(), decimal=".", case="keep")
     assert list(zip(found["y"], found["x"])) == rows
 
 

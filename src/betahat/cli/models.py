@@ -11,7 +11,7 @@ from betahat.design.formula import parse_formula
 from betahat.errors import OptionError
 from betahat.fits.base import Fit
 
-__all__ = ["add_model_options", "fit_from", "vcov_from"]
+__all__ = ["add_model_options", "errors_from", "estimator_of", "fit_from", "vcov_from"]
 
 # The flags that belong to each estimator but least squares.
 _FLAGS = {"iv": ("method", "fuller"), "quantile": ("tau",), "gls": ("ar1", "ar1_panel", "variance")}
@@ -52,13 +52,14 @@ def fit_from(args: argparse.Namespace, formula: str, data: Any) -> Fit:
     name = estimator_of(args, formula)
     options = {flag: getattr(args, flag) for flag in ("weights", "freq", *_FLAGS.get(name, ()))}
     if name == "gls":
-        options["errors"] = _errors(*map(options.pop, _FLAGS[name]))
+        options["errors"] = errors_from(*map(options.pop, _FLAGS[name]))
     options["vcov"] = vcov_from(args)
     given = {key: value for key, value in options.items() if value is not None}
     return getattr(bh, name)(formula, data, **given)
 
 
-def _errors(time: str | None, panel: str | None, variance: str | None) -> Any:
+def errors_from(time: str | None, panel: str | None, variance: str | None) -> Any:
+    """The model of the errors that --ar1, --ar1-panel and --variance describe."""
     if time is not None and variance is None:
         return bh.AR1(time=time, panel=panel)
     if variance is None or time is not None or panel is not None:

@@ -15,7 +15,7 @@ import sys
 
 from betahat.api.many import fit_many
 from betahat.api.table import table
-from betahat.cli.models import _errors, add_model_options, estimator_of, vcov_from
+from betahat.cli.models import add_model_options, errors_from, estimator_of, vcov_from
 from betahat.cli.reading import FILE_HELP, add_file_options, file_from
 from betahat.errors import OptionError
 from betahat.report.tables.layout import BELOW, STATISTICS, USUAL_STATISTICS
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     if any(flag is not None for flag in (args.ar1, args.ar1_panel, args.variance)):
         for formula in args.formulas:
             estimator_of(args, formula)  # refuses, by flag, what does not go with GLS
-        options["errors"] = _errors(args.ar1, args.ar1_panel, args.variance)
+        options["errors"] = errors_from(args.ar1, args.ar1_panel, args.variance)
     fits = fit_many(
         args.formulas, file_from(args), args.by, common_sample=not args.own_samples, **options
     )

@@ -178,7 +178,7 @@ class Sample:
 
     def series(self, values: NDArray[Any], name: str | None = None) -> pd.Series:
         """One value a row, on the caller's index."""
-        return pd.Series(values, self.source.index, name=name, copy=False)
+        return pd.Series(values, self.source.index.view(), name=name, copy=False)
 
     def extended(self, needs: Needs) -> Sample:
         """The same rows, with what `needs` asks for. Refuses if a row lacks any of it."""

@@ -25,7 +25,8 @@ _TIMES = {"date", "datetime", "datetime64", "period", "time", "timedelta", "time
 def from_arrow(column: pa.ChunkedArray | pa.Array) -> Column:
     """An Arrow column as a Column. A dictionary keeps the order of its levels."""
     if pa.types.is_dictionary(column.type):
-        return column.to_pandas().array
+        signed = pa.dictionary(pa.int32(), column.type.value_type, column.type.ordered)
+        return column.cast(signed).to_pandas().array
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     elif pa.types.is_null(column.type):
