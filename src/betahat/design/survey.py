@@ -56,15 +56,20 @@ class Survey:
         reasons: Counter[str] = Counter()
         columns: Counter[str] = Counter()
         absent, infinite = np.zeros(rows.count, bool), {}
+        found: Mask | None
         for name in self.names:
             cells = rows[name]
             if name in self.numeric and cells.dtype.kind in "fO":
                 cells = numbers(cells)
-                if np.isfinite(cells).all():
+                finite = np.isfinite(cells)
+                if finite.all():
                     continue
-                if np.isinf(cells).any():
-                    infinite[name] = np.isinf(cells).reshape(rows.count, -1).any(axis=1)
-            if (found := missing(cells)) is not None and (count := int(np.count_nonzero(found))):
+                found = broken = ~finite if finite.ndim == 1 else ~finite.all(axis=1)
+                if np.isinf(cells[np.flatnonzero(broken)]).any():
+                    infinite[name], found = broken, missing(cells)
+            else:
+                found = missing(cells)
+            if found is not None and (count := int(np.count_nonzero(found))):
                 columns[name.lstrip("\0")] = count
                 absent |= found
         reasons["missing"] = int(np.count_nonzero(absent))

@@ -23,6 +23,10 @@ _FAR_CELLS = 2**17  # a table of more than this many does not
 _NARROW = 16
 _WIDE = 400  # past this many columns BLAS multiplies faster than the sweep does
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then it returns
+# each slab's pages to the system, and fetching them again is a third of a 10,000-row fit.
+np.empty(2**20)
+
 Groups = Sequence[tuple[Coded, Floats]]
 
 

@@ -98,7 +98,8 @@ class Rows:
         if name not in self.cut:
             column = self.columns[name][self.span]
             if self.chosen is not None and isinstance(column, np.ndarray):
-                column = column.take(self.chosen, axis=0, mode="clip")
+                packed = column.flags.c_contiguous  # or `take` would first copy all of it
+                column = column.take(self.chosen, 0, mode="clip") if packed else column[self.chosen]
             elif self.chosen is not None:
                 column = column.take(self.chosen)
             self.cut[name] = column
