@@ -45,8 +45,8 @@ def _alike(known: pd.Index, new: pd.Index, name: str) -> tuple[pd.Index, pd.Inde
         if read[0].is_unique and not all(isinstance(v, str) for v in sides[kinds.index("text")]):
             return read[0], read[1]
     raise DataError(
-        f"{name!r} had labels such as {known.tolist()[0]!r} in the fit, but has {new.tolist()[0]!r} "
-        "in the new rows, which cannot be matched with them. Convert it to the same type."
+        f"{name!r} had labels such as {known.tolist()[0]!r} in the fit, but the new rows have "
+        f"{new.tolist()[0]!r}, which cannot be matched with them. Convert it to the same type."
     )
 
 
