@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from betahat.errors import listing
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
-from betahat.variance.base import Covariance, Vcov, ratio
+from betahat.variance.base import Covariance, Vcov, ratio, withholding
 from betahat.variance.sums import balanced
 
 FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
@@ -70,10 +69,8 @@ class Robust(Vcov):
             return Covariance(core, dof, label)
         directions = estimate.scores().directions
         unknown = directions.T @ sums[1] @ directions
-        lacking = Covariance(core, dof, label, unknown=unknown).lacks(estimate.lift)
-        terms = [term for term, lacks in zip(estimate.terms, lacking) if lacks]
-        note = (
-            f"{self.kind} gives no standard error for {listing(terms)}: the estimate rests on a "
-            "row that is fitted exactly, whose residual says nothing of its variance."
+        why = (
+            "the estimate rests on a row that is fitted exactly, whose residual says nothing of "
+            "its variance."
         )
-        return Covariance(core, dof, label, (note,) if terms else (), unknown=unknown)
+        return withholding(Covariance(core, dof, label), estimate, unknown, self.kind, why)
