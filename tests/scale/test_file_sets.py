@@ -58,6 +58,14 @@ def test_a_pattern_with_an_extension_skips_nothing_that_it_matches(tmp_path, mon
     assert [bh.ols("y ~ z", pattern).nobs for pattern in patterns] == [600, 600, 400, 400]
 
 
+@pytest.mark.parametrize("path", ["other/../parts", "other/../parts/*/*.parquet"])
+def test_a_path_that_steps_back_keeps_the_folders_columns(path, tmp_path):
+    frame = pd.DataFrame({"y": [1.0, 2.0, 4.0, 7.0], "south": [0, 0, 1, 1]})
+    frame.to_parquet(tmp_path / "parts", partition_cols=["south"])
+    (tmp_path / "other").mkdir()
+    assert bh.ols("y ~ south", tmp_path / path).coef["south"] == pytest.approx(4)
+
+
 def test_a_path_with_brackets_is_no_pattern(tmp_path):
     DATA.to_parquet(tmp_path / "wages[1].parquet")
     assert bh.ols("y ~ z", tmp_path / "wages[1].parquet").nobs == len(DATA)

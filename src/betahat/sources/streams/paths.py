@@ -134,8 +134,9 @@ def _expand(pattern: File) -> list[tuple[File, dict[str, str]]]:
                 f"{folder} is a Delta table, whose folder also holds rows that were deleted. "
                 "Open it with polars.scan_delta."
             )
+    depth = len(PurePath(os.path.normpath(PurePath(*parts[:fixed]))).parts)  # a/../b is one deep
     return [
-        (replace(pattern, path=path), _keys(PurePath(path).parts[fixed:-1]))
+        (replace(pattern, path=path), _keys(PurePath(path).parts[depth:-1]))
         for path in sorted(paths, key=_naturally)
     ]
 
