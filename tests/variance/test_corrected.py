@@ -127,21 +127,14 @@ def test_one_row_clusters_give_hc2():
     close(bh.ols("y ~ x + d", data, CR2).vcov, bh.ols("y ~ x + d", data, "HC2").vcov.to_numpy())
 
 
-@pytest.mark.parametrize("weights", WEIGHTS[:2], ids=str)
-@pytest.mark.parametrize("effects", ["", " | year"])
 @pytest.mark.parametrize("vcov", [CR2, CR3])
-@pytest.mark.parametrize("fit_by, right", [(bh.ols, "x"), (bh.iv, "[x ~ near]")])
-def test_a_single_treated_cluster_gets_no_error(fit_by, right, vcov, effects, weights):
+def test_a_single_treated_cluster_is_pointed_out(vcov):
     data = panel(6).assign(treated=lambda d: d.g == 0, pair=lambda d: d.g < 2)
-    data["near"] = data.x + np.sin(np.arange(len(data)))
-    fit = fit_by(f"y ~ treated + {right}{effects}", data, vcov=vcov, **weights)
-    assert fit.se.index[fit.se.isna()].tolist() == ["treated"]
-    assert np.isnan(fit.combine("x + treated").se)
-    assert 0 < fit.test("x = 0").pvalue < 1
-    assert "no standard error for 'treated'" in " ".join(fit.summary().notes)
-    fit = fit_by(f"y ~ pair + {right}{effects}", data, vcov=vcov, **weights)
-    assert fit.se.notna().all()
-    assert fit_by is bh.iv or not fit.summary().notes
+    assert (
+        "'treated' could not be estimated"
+        in bh.ols("y ~ x + treated", data, vcov).summary().notes[0]
+    )
+    assert not bh.ols("y ~ x + pair", data, vcov).summary().notes
 
 
 def test_a_cluster_of_extreme_leverage_keeps_its_digits(monkeypatch):

@@ -6,15 +6,15 @@ import functools
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
 from betahat.design.request import Needs
-from betahat.errors import OptionError, listing, warn
+from betahat.errors import OptionError, warn
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats, Mask
+from betahat.numerics.arrays import Floats
 from betahat.sources.streams.budget import naming
 
 V = TypeVar("V", bound="Vcov")
@@ -84,26 +84,6 @@ def named(compute: Callable[[V, Estimate], Covariance]) -> Callable[[V, Estimate
             return compute(self, estimate)
 
     return wrapped
-
-
-def withholding(
-    covariance: Covariance, estimate: Estimate, unknown: Floats, kind: str, why: str
-) -> Covariance:
-    """`covariance` with no variance in the `unknown` directions, and a note on the terms there."""
-    if not unknown.any():
-        return covariance
-    withheld = replace(covariance, unknown=unknown)
-    terms = [term for term, lacks in zip(estimate.terms, withheld.lacks(estimate.lift)) if lacks]
-    if not terms:
-        return withheld
-    note = f"{kind} gives no standard error for {listing(terms)}: {why}"
-    return replace(withheld, notes=(*covariance.notes, note))
-
-
-def directions_of(estimate: Estimate, terms: Mask) -> Floats:
-    """(k, k): the `unknown` that withholds every contrast in which one of `terms` has a part."""
-    basis = np.linalg.qr(np.linalg.inv(estimate.lift)[:, terms])[0]
-    return basis @ basis.T
 
 
 def ratio(top: float, bottom: float) -> float:

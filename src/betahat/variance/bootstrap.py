@@ -20,7 +20,6 @@ from betahat.variance.base import (
     check_column,
     check_seed,
     check_whole,
-    directions_of,
     fixed_seed,
     named,
 )
@@ -114,6 +113,7 @@ def _with_gaps(estimate: Estimate, covariance: Covariance, moves: Floats, lost: 
     terms = np.where(lost, 0.0, moves @ estimate.lift.T)
     terms = np.where(lost, 0.0, terms - terms.sum(axis=0) / np.maximum(used, 1))
     moves = np.linalg.solve(estimate.lift, (terms / np.sqrt(np.maximum(used - 1, 1))).T)
+    unknown = np.linalg.qr(np.linalg.inv(estimate.lift)[:, used < 2])[0]
     names = listing(term for term, gap in zip(estimate.terms, used < len(lost)) if gap)
     note = (
         f"{names} could not be estimated in up to {len(lost) - used.min():,} of the {len(lost):,} "
@@ -124,7 +124,7 @@ def _with_gaps(estimate: Estimate, covariance: Covariance, moves: Floats, lost: 
         covariance,
         core=moves @ moves.T,
         notes=(*covariance.notes, note),
-        unknown=directions_of(estimate, used < 2) if used.min() < 2 else None,
+        unknown=unknown @ unknown.T if unknown.size else None,
     )
 
 

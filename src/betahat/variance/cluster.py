@@ -18,15 +18,7 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Codes, Floats
 from betahat.sources.base import ByRow
 from betahat.variance import corrected
-from betahat.variance.base import (
-    Covariance,
-    Vcov,
-    check_column,
-    named,
-    ratio,
-    semidefinite,
-    withholding,
-)
+from betahat.variance.base import Covariance, Vcov, check_column, named, ratio, semidefinite
 from betahat.variance.grouping import intersection
 from betahat.variance.replicates import method_of
 from betahat.variance.sums import Grouping, group_scores, lone_scores, squared_scores
@@ -85,13 +77,18 @@ class Cluster(Vcov):
         (name,) = self.names
         counts = {name: cluster_count(estimate.problem.sample, name)}
         found = (corrected.cr2 if self.kind == "CR2" else corrected.cr3)(estimate, name)
+        notes = []
+        if found.lonely.any():
+            terms = listing(term for term, lonely in zip(estimate.terms, found.lonely) if lonely)
+            notes.append(
+                f"Without one of the clusters of {name}, {terms} could not be estimated. "
+                f"{self.kind} cannot see that cluster's part of the variance, so those errors are "
+                "too small."
+            )
         dof = counts[name] - 1 if found.dof is None else found.dof
-        covariance = Covariance(found.core, dof, self._label(counts), (), counts, found.wishart_dof)
-        why = (
-            f"without one of the clusters of {name} there would be no estimate, so the residuals "
-            "say nothing of that cluster's part of the variance."
+        return Covariance(
+            found.core, dof, self._label(counts), tuple(notes), counts, found.wishart_dof
         )
-        return withholding(covariance, estimate, found.unknown, self.kind, why)
 
     def meat(self, estimate: Estimate) -> Floats:
         return Cluster(*self.names, kind="CR0").compute(estimate).core

@@ -10,11 +10,10 @@ import numpy as np
 
 from betahat.errors import OptionError, listing
 from betahat.moments.estimate import Estimate
-from betahat.numerics.arrays import Floats, Positions
+from betahat.numerics.arrays import Floats, Mask, Positions
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance import replicates, satterthwaite
 from betahat.variance.adjustment import adjust_grams, weighted_metric, whole_inverse
-from betahat.variance.base import directions_of
 from betahat.variance.grams import cluster_grams, sums_cheaply
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.satterthwaite import Gathered, Reach
@@ -141,12 +140,18 @@ def _each(estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> l
 
 @dataclass(frozen=True, eq=False)
 class Corrected:
-    """A corrected covariance's core, and the directions that only one cluster shows."""
+    """A corrected covariance's core, and which terms lean on what only one cluster shows."""
 
     core: Floats
-    unknown: Floats  # (k, k), as in `Covariance`
+    lonely: Mask
     dof: Floats | None = None
     wishart_dof: Callable[[Floats], float] | None = None
+
+
+def _lonely(estimate: Estimate, lost: Floats) -> Mask:
+    """The terms that reach into the directions `lost` (any, k), which one cluster alone shows."""
+    lift = estimate.lift
+    return np.square(lost @ lift.T).sum(axis=0) > 1e-9 * np.square(lift).sum(axis=1)
 
 
 def _refusal(estimate: Estimate, name: str, kind: str, why: TooLarge) -> OptionError:
@@ -164,19 +169,19 @@ def cr3(estimate: Estimate, name: str) -> Corrected:
     count, width = estimate.problem.sample.size(name), own.basis.shape[1]
     direct = estimate.instruments is None
 
-    def from_grams(grams: Floats) -> tuple[Floats, Floats]:
+    def from_grams(grams: Floats) -> tuple[Floats, Any]:
         moves, lost = replicates.deviations(own, grams)
-        return moves, directions_of(estimate, lost.any(axis=0)) if lost.any() else np.empty((0, k))
+        return moves, lost.any(axis=0)
 
-    def from_batch(clusters: Positions) -> tuple[Floats, Floats]:
+    def from_batch(clusters: Positions) -> tuple[Floats, Any]:
         if not direct:  # what leaving a cluster out takes from the cross-products
             taken = cutter.adjust(clusters, slice(0, width), -1).adjusted.products[:, :width]
             return from_grams(np.eye(width) - taken)
         adjusted = cutter.adjust(clusters, slice(k, k + 1), -1).adjusted
         moves = adjusted.products[:, :k, 0] * own.residual[-1]
-        return moves, adjusted.lost[:, :k]
+        return moves, _lonely(estimate, adjusted.lost[:, :k])
 
-    parts: Iterable[tuple[Floats, Floats]]  # the moves, and rows that span the lost directions
+    parts: Iterable[tuple[Floats, Any]]
     try:
         cutter = _cut(estimate, name, own.basis, k if direct else 0, False)
         if (
@@ -193,8 +198,9 @@ def cr3(estimate: Estimate, name: str) -> Corrected:
         left = ((codes != g) * (1.0 if weights is None else weights) for g in range(count))
         columns = in_rows(estimate.problem, own.basis)
         parts = map(from_grams, replicates.refitted_grams(estimate, columns, left))
-    moves, lost = (np.concatenate(pieces) for pieces in zip(*parts))
-    return Corrected(moves.T @ moves * (count - 1) / count, lost.T @ lost)
+    pieces, lonely = zip(*parts)
+    moves = np.concatenate(pieces)
+    return Corrected(moves.T @ moves * (count - 1) / count, np.any(lonely, axis=0))
 
 
 def cr2(estimate: Estimate, name: str) -> Corrected:
@@ -222,9 +228,8 @@ def cr2(estimate: Estimate, name: str) -> Corrected:
     del gathered
     dof += [_degrees(estimate, cutter, group) for group in groups[1:]]
     later = _Degrees(estimate, name, None if reaches[0] is None else (reaches, *metrics))
-    scores, lonely = np.concatenate(pieces), np.concatenate(lost)
-    core = scores.T @ scores * estimate.ss_resid
-    return Corrected(core, lonely.T @ lonely, np.concatenate(dof), later)
+    scores, lonely = np.concatenate(pieces), _lonely(estimate, np.concatenate(lost))
+    return Corrected(scores.T @ scores * estimate.ss_resid, lonely, np.concatenate(dof), later)
 
 
 def _degrees(estimate: Estimate, cutter: _Clusters, contrasts: Floats) -> Floats:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from betahat.errors import listing
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
-from betahat.variance.base import Covariance, Vcov, ratio, withholding
+from betahat.variance.base import Covariance, Vcov, ratio
 from betahat.variance.sums import balanced
 
 FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
@@ -69,8 +70,10 @@ class Robust(Vcov):
             return Covariance(core, dof, label)
         directions = estimate.scores().directions
         unknown = directions.T @ sums[1] @ directions
-        why = (
-            "the estimate rests on a row that is fitted exactly, whose residual says nothing of "
-            "its variance."
+        lacking = Covariance(core, dof, label, unknown=unknown).lacks(estimate.lift)
+        terms = [term for term, lacks in zip(estimate.terms, lacking) if lacks]
+        note = (
+            f"{self.kind} gives no standard error for {listing(terms)}: the estimate rests on a "
+            "row that is fitted exactly, whose residual says nothing of its variance."
         )
-        return withholding(Covariance(core, dof, label), estimate, unknown, self.kind, why)
+        return Covariance(core, dof, label, (note,) if terms else (), unknown=unknown)
