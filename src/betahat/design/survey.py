@@ -64,7 +64,7 @@ class Survey:
                 finite = np.isfinite(cells)
                 if finite.all():
                     continue
-                found = broken = ~finite if finite.ndim == 1 else ~finite.all(axis=1)
+                found = broken = ~np.asarray(finite if finite.ndim == 1 else finite.all(axis=1))
                 if np.isinf(cells[np.flatnonzero(broken)]).any():
                     infinite[name], found = broken, missing(cells)
             else:
