@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.absorb import level_kernels, row_kernels
-from betahat.absorb.effects import NONE, aligned, frozen
+from betahat.absorb.effects import NONE, aligned
 from betahat.absorb.grouped import Grouped
 from betahat.absorb.sparse import Entries, Sparse
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, frozen
 from betahat.numerics.threads import map_ordered, single_blas
 
 _TABLE_CELLS = 1 << 16  # of the narrow parts' sums by group, at a time

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.arrays import Codes, Floats, frozen
 from betahat.numerics.threads import map_ordered
 
 T = TypeVar("T")
@@ -68,13 +68,6 @@ class Tally:
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is not positive."""
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
-
-
-def frozen(array: Any) -> Any:
-    """A read-only contiguous view, so that a kernel compiles once whoever owns its input."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def unsigned(codes: Codes) -> NDArray[np.uint32]:

@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.absorb import graph_kernels, level_kernels, row_kernels
-from betahat.absorb.effects import NONE, Part, Tally, aligned, frozen, reciprocal, unsigned
-from betahat.numerics.arrays import Floats
+from betahat.absorb.effects import NONE, Part, Tally, aligned, reciprocal, unsigned
+from betahat.numerics.arrays import Floats, frozen
 from betahat.numerics.threads import map_ordered
 
 T = TypeVar("T")

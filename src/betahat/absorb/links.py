@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.absorb.effects import KERNEL_ROWS, NONE, Effect, for_each, frozen, tally, unsigned
-from betahat.numerics.arrays import Codes, Floats, Mask
+from betahat.absorb.effects import KERNEL_ROWS, NONE, Effect, for_each, tally, unsigned
+from betahat.numerics.arrays import Codes, Floats, Mask, frozen
 
 _MOST_ROUNDS = 50
 

@@ -1,4 +1,6 @@
-"""Names for the array types that every layer passes around."""
+"""The array types that every layer passes around, and the form in which kernels take them."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,3 +9,10 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.int32]  # positions in a list of levels; -1 where there is none
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
+
+
+def frozen(array: NDArray[Any]) -> Any:
+    """A read-only contiguous view, so that a kernel compiles once whoever owns its input."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Mask, Positions
+from betahat.numerics.arrays import Codes, Mask, Positions, frozen
 from betahat.numerics.threads import map_ordered
 from betahat.sources.columns import Column, numbers
 
@@ -99,9 +99,7 @@ def _by_table(values: NDArray[Any]) -> Identifier | None:
             return int(own.min()), int(own.max())
         from betahat.sources import id_kernels
 
-        own = own.view()
-        own.flags.writeable = False  # one compilation, whoever owns the column
-        return id_kernels.shift(own, int(base), codes[rows])
+        return id_kernels.shift(frozen(own), int(base), codes[rows])
 
     ends = list(map_ordered(shift, _runs(len(values))))
     low, high = min(end[0] for end in ends), max(end[1] for end in ends)

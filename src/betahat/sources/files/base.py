@@ -39,7 +39,7 @@ class Stored:
 
     def __init__(self, file: File) -> None:
         self.file = file
-        self.path = os.path.abspath(os.path.expanduser(file.path))
+        self.path = os.path.join(os.getcwd(), os.path.expanduser(file.path))
         self.held: bytes | None = None  # a pipe can be read only once
         if file.path == "-":
             if sys.stdin is None or sys.stdin.isatty():

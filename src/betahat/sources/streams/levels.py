@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from betahat.errors import DataError
-from betahat.numerics.arrays import Codes, Positions
+from betahat.numerics.arrays import Codes, Positions, frozen
 from betahat.sources.columns import Column, from_pandas, missing, numbers
 from betahat.sources.identifiers import Identifier, factorise
 from betahat.sources.streams.budget import check_room
@@ -55,7 +55,7 @@ def keys_of(column: Column) -> Keys:
     array = array.cast(pa.large_binary())
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-    bounds, letters = _frozen(bounds), _frozen(np.frombuffer(data or b"", np.uint8))
+    bounds, letters = frozen(bounds), frozen(np.frombuffer(data or b"", np.uint8))
     keys = np.empty(len(array), np.int64)
     level_kernels.hash_texts(bounds, letters, keys)
     return Keys(keys, bounds, letters)
@@ -86,13 +86,6 @@ def _integers(column: Column) -> NDArray[Any]:
     """The keys of numbers, left as int32 if they came so."""
     values = numbers(column) if column.dtype.kind == "i" else None
     return values if values is not None and values.dtype == np.int32 else keys_of(column).keys
-
-
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """A read-only contiguous view, so that a kernel compiles once whoever owns its input."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
@@ -166,7 +159,7 @@ class KeySet:
         from betahat.sources.streams import level_kernels
 
         codes = np.empty(len(labels.keys), np.int32)
-        given = _frozen(labels.keys), _frozen(labels.bounds), _frozen(labels.letters)
+        given = frozen(labels.keys), frozen(labels.bounds), frozen(labels.letters)
         self.size = level_kernels.find(given, tuple(self.room), self.slots, self.size, fresh, codes)
         return codes
 
@@ -227,10 +220,10 @@ class Census:
             least, most = int(keys.min()), int(keys.max())
             if most - least < _WINDOW:
                 window = self._window(least, most, len(keys))
-                return level_kernels.count(_frozen(keys), window.low, window.counts)
+                return level_kernels.count(frozen(keys), window.low, window.counts)
         codes, fresh = self.known.add(keys_of(column))
         self.counts = _with_room(self.counts, self.known.size)
-        level_kernels.count(_frozen(codes), 0, self.counts)
+        level_kernels.count(frozen(codes), 0, self.counts)
         if len(fresh):
             new = numbers(column[fresh]) if column.dtype.kind in "iuf" else column[fresh]
             wide = new.astype(np.float32) if new.dtype == np.float16 else new
@@ -321,7 +314,7 @@ class Coder:
             return self.table.take(self.known.find(keys_of(column)))
         keys = _integers(column)
         codes = np.empty(len(keys), np.int32)
-        level_kernels.find_in_range(_frozen(keys), self.low, self.span, _frozen(self.table), codes)
+        level_kernels.find_in_range(frozen(keys), self.low, self.span, frozen(self.table), codes)
         return codes
 
 
