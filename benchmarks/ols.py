@@ -13,6 +13,7 @@ from harness import extra_memory, in_r, race, record, wanted
 import betahat as bh
 
 AREA = "ols"
+ARRAYS = "statsmodels and linearmodels are given bare arrays here, and so read no formula."
 WAGE1 = Path(__file__).parent.parent / "examples" / "wage1.csv"
 
 
@@ -96,7 +97,10 @@ def peers(formula, frame, vcov, weights=None):
 def row(work, formula, frame, vcov, target, **options):
     if wanted(work):
         contenders = peers(formula, frame, vcov, **options)
-        race(AREA, work, lambda: ours(formula, frame, vcov, **options), contenders, target)
+        note = ARRAYS if len(frame) <= 1000 else ""
+        race(
+            AREA, work, lambda: ours(formula, frame, vcov, **options), contenders, target, note=note
+        )
 
 
 def tall():

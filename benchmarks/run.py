@@ -70,6 +70,10 @@ def figure(value: float, unit: str) -> str:
     return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}".replace(" %", "%")
 
 
+def remark(gap: str | None) -> str:
+    return "" if gap is None else " (has other terms)" if gap == "inf" else f" (differs by {gap})"
+
+
 def missed(row: dict) -> bool:
     return bool(row["ratio"]) and row["ratio"] < (row["target"] or 0)
 
@@ -82,8 +86,7 @@ def table(rows: list[dict]) -> str:
     notes: list[str] = []
     for row in rows:
         shown = {
-            name: f"{name} {figure(value, row['unit'])}"
-            + (f" (differs by {row['differing'][name]})" if name in row["differing"] else "")
+            name: f"{name} {figure(value, row['unit'])}" + remark(row["differing"].get(name))
             for name, value in sorted(row["values"].items(), key=lambda item: item[1])
             if name != "betahat"
         }
