@@ -125,7 +125,7 @@ def chart() -> None:
         axes.spines[["top", "right"]].set_visible(False)
     ticks = [1, 2, 5, 10, 20, 50]
     panels[-1].set_xticks(ticks, [f"{tick}×" for tick in ticks])
-    panels[-1].set_xlabel("Times as fast as the peer. A tick marks the target; orange misses it.")
+    panels[-1].set_xlabel("Times as fast as the peer.\nA tick marks the target; orange misses it.")
     (DOCS / "images").mkdir(exist_ok=True)
     canvas.savefig(DOCS / "images" / "performance.png", dpi=100)
 
