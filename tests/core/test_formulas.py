@@ -210,3 +210,9 @@ def test_lags_follow_time_within_units():
     pd.testing.assert_series_equal(words.resid, signs.resid)
     with pytest.raises(bh.DataError, match="by=firm"):
         bh.ols("y ~ lag(x, time=t)", panel)
+
+
+def test_early_rows_are_enough_to_refuse_a_huge_factor():
+    ids = np.arange(300_000)
+    with pytest.raises(bh.FormulaError, match=r"at least 9,999 .*\| id"):
+        bh.ols("y ~ C(id)", {"y": ids * 0.5, "id": ids})

@@ -27,8 +27,10 @@ from betahat.numerics.arrays import Positions
 from betahat.numerics.block import Coded, Piece, ones
 from betahat.sources.base import Rows, Source
 from betahat.sources.columns import kind_of
+from betahat.sources.identifiers import factorise
 
 INTERCEPT = "Intercept"
+_GLANCE = 2 * MOST_COLUMNS  # rows
 _ROLES = ("exog", "instruments", "endog", "outcomes")
 
 
@@ -236,6 +238,10 @@ def build_design(
         return Design(scope, *_arrange_numbers(tuple(formulas), fields), {}, {}), source
     for text, group in groups.items():
         if group.text not in source.levels:
+            if not source.streamed and source.count > 20 * _GLANCE:
+                # Early rows often show too many levels, long before all of them are coded.
+                seen = factorise(scope.labels(group, source.head(_GLANCE)))
+                _check_width({(nodes[text],): len(seen.levels) - 1}, groups)
             source = source.identify(group.text, functools.partial(scope.labels, group))
         factors.refuse_twins(group.text, source.levels[group.text])
         if group is nodes[text]:
@@ -360,5 +366,6 @@ def _check_width(widths: Mapping[Term, int], groups: Mapping[str, Node]) -> None
     way_out = f"Absorb it instead: `y ~ x | {effect}`." if grouped else "Use fewer terms."
     raise FormulaError(
         f"The formula expands to at least {total:,} columns; the limit is {MOST_COLUMNS:,}. The "
-        f"widest term is {':'.join(n.text for n in widest)!r}, with {widths[widest]:,}. {way_out}"
+        f"widest term is {':'.join(n.text for n in widest)!r}, with {widths[widest]:,} of them. "
+        f"{way_out}"
     )
