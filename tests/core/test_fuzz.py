@@ -1,4 +1,4 @@
-"""Whatever is typed as a formula or a hypothesis gives an answer or a betahat error.
+"""Whatever is typed as a formula, a hypothesis or a title gives an answer or a betahat error.
 
 BETAHAT_FUZZ sets the number of inputs, for a longer run.
 """
@@ -109,3 +109,37 @@ def test_hypotheses(method):
         lambda t: str(getattr(fit, method)(t)), [text() for _ in range(ROUNDS)]
     )
     assert crashes == {} and answers > ROUNDS / 20
+
+
+def test_what_stands_above_a_header(tmp_path):
+    """The answer is the clean file's, or an error."""
+    draw, path = random.Random(3), tmp_path / "data.csv"
+    rows = [("y", "x"), *((i * i % 7, i) for i in range(12))]
+    wanted = bh.ols("y ~ x", pd.DataFrame(rows[1:], columns=rows[0])).coef
+    words = [
+        "y",
+        "x",
+        "Table 1",
+        "y on x",
+        "2020",
+        "é",
+        "#",
+        '"',
+        ",",
+        ";",
+        "\t",
+        " ",
+        "\n",
+        "\r\n",
+    ]
+
+    def content():
+        above, separator = "".join(draw.choices(words, k=draw.randrange(8))), draw.choice(",;\t")
+        return above + "\n" + "".join(f"{y}{separator}{x}\n" for y, x in rows)
+
+    def attempt(text):
+        path.write_bytes(text.encode())
+        np.testing.assert_allclose(bh.ols("y ~ x", path).coef, wanted)
+
+    answers, crashes = outcomes(attempt, [content() for _ in range(ROUNDS // 3)])
+    assert crashes == {} and answers > ROUNDS / 6
