@@ -96,6 +96,11 @@ class PolarsQuery(Query):
     def __init__(self, frame: Any) -> None:
         import polars as pl
 
+        if tuple(map(int, pl.__version__.split(".")[:2])) < (1, 38):
+            raise DataError(
+                f"polars {pl.__version__} does not pass on every error of a streamed query. "
+                "Upgrade it to 1.38 or later, or pass the result of collect()."
+            )
         self.query = frame
         try:
             self.names = frame.collect_schema().names()
