@@ -101,12 +101,14 @@ def race(
     against: str | None = None,
     rtol: float = 1e-6,
     note: str = "",
+    larger: Callable[[], Any] | None = None,
 ) -> None:
     """Time betahat and each peer, compare their answers, and save the row.
 
     An answer is an array, or a tuple of arrays. The ratio is to the peer `against`, or else to the
     fastest. A peer that is None, or not installed, is left out. A peer whose answer differs by
-    more than `rtol` is marked in the table, and the race goes on.
+    more than `rtol` is marked in the table, and the race goes on. `larger` is betahat's same work
+    at ten times the size.
     """
     mine = timed(ours)
     seconds, differences = {"betahat": mine.seconds}, {}
@@ -120,7 +122,8 @@ def race(
             continue
         seconds[name], differences[name] = theirs.seconds, difference(mine.answer, theirs.answer)
     differing = {name: gap for name, gap in differences.items() if not gap <= rtol}
-    record(area, work, seconds, "s", target, against, note, differing)
+    growth = None if larger is None else timed(larger).seconds / mine.seconds
+    record(area, work, seconds, "s", target, against, note, differing, growth)
 
 
 def difference(ours: Any, theirs: Any) -> float:
@@ -145,10 +148,12 @@ def record(
     against: str | None = None,
     note: str = "",
     differing: Mapping[str, float] | None = None,
+    growth: float | None = None,
 ) -> None:
     """Save one row. `values` has "betahat" and whatever it is compared with; less is better.
 
     The row's ratio is the other's value over betahat's, and `target` is the least ratio wanted.
+    `growth` is betahat's value at ten times the size, over this one.
     """
     others = {name: value for name, value in values.items() if name != "betahat"}
     if against not in others:
@@ -163,12 +168,14 @@ def record(
         "target": target,
         "differing": {name: f"{gap:.0e}" for name, gap in (differing or {}).items()},
         "note": note,
+        "growth": growth and float(f"{growth:.2g}"),
     }
     print(
         work,
         row["values"],
         unit,
         f"{row['ratio']}x (target {target})",
+        f"growth {row['growth']}x" if growth else "",
         row["differing"] or "",
         flush=True,
     )

@@ -33,7 +33,9 @@ AREAS = {
     "explain": "Reports",
     "lab": "The lab",
     "scale": "Beyond memory",
-    "breadth": "Other inputs, and methods after a fit",
+    "breadth": "Other inputs",
+    "methods": "Methods after a fit",
+    "outputs": "Tables, plots and commands",
 }
 PACKAGES = """numpy numba pandas pyarrow dask
     fereg pyfixest statsmodels linearmodels wildboottest pinball-qr duckreg"""
@@ -79,29 +81,31 @@ def missed(row: dict) -> bool:
 
 
 def table(rows: list[dict]) -> str:
-    lines = [
-        "| Work | betahat | Compared with | Ratio | Target | Others |",
-        "|---|--:|---|--:|--:|---|",
-    ]
-    notes: list[str] = []
-    for row in rows:
-        shown = {
-            name: f"{name} {figure(value, row['unit'])}" + remark(row["differing"].get(name))
-            for name, value in sorted(row["values"].items(), key=lambda item: item[1])
-            if name != "betahat"
-        }
-        if row["note"] and row["note"] not in notes:
-            notes.append(row["note"])
-        cells = [
-            row["work"] + (f" [{notes.index(row['note']) + 1}]" if row["note"] else ""),
-            figure(row["values"]["betahat"], row["unit"]),
-            shown.pop(row["against"], ""),
-            f"{row['ratio']:g}×" if row["ratio"] else "",
-            f"{row['target']:.3g}×" + " **missed**" * missed(row) if row["target"] else "",
-            ", ".join(shown.values()),
-        ]
-        lines.append("| " + " | ".join(cell.replace("|", "&#124;") for cell in cells) + " |")
+    """The rows in Markdown, less the columns that none of them fills."""
+    notes = list(dict.fromkeys(row["note"] for row in rows if row["note"]))
+    filled = [cells(row, notes) for row in rows]
+    heads = [head for head in filled[0] if any(row[head] for row in filled)]
+    rule = ["---" if head in ("Work", "Compared with", "Others") else "--:" for head in heads]
+    body = [[row[head].replace("|", "&#124;") for head in heads] for row in filled]
+    lines = ["| " + " | ".join(line) + " |" for line in (heads, rule, *body)]
     return "\n".join([*lines, "", *(f"{at}. {note}" for at, note in enumerate(notes, 1))]).strip()
+
+
+def cells(row: dict, notes: list[str]) -> dict[str, str]:
+    shown = {
+        name: f"{name} {figure(value, row['unit'])}" + remark(row["differing"].get(name))
+        for name, value in sorted(row["values"].items(), key=lambda item: item[1])
+        if name != "betahat"
+    }
+    return {
+        "Work": row["work"] + (f" [{notes.index(row['note']) + 1}]" if row["note"] else ""),
+        "betahat": figure(row["values"]["betahat"], row["unit"]),
+        "Compared with": shown.pop(row["against"], ""),
+        "Ratio": f"{row['ratio']:g}×" if row["ratio"] else "",
+        "Target": f"{row['target']:.3g}×" + " **missed**" * missed(row) if row["target"] else "",
+        "Growth": f"{row['growth']:g}×" if row.get("growth") else "",
+        "Others": ", ".join(shown.values()),
+    }
 
 
 def chart() -> None:
