@@ -133,4 +133,5 @@ def check_seed(seed: object) -> None:
 
 def fixed_seed(seed: int | None) -> int:
     """`seed`, or a fresh one, so that the same draws can be made again."""
+    check_seed(seed)
     return int(np.random.default_rng().integers(2**32) if seed is None else seed)
