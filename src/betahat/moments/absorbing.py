@@ -14,14 +14,17 @@ from betahat.moments.windows import has_windows, window
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block
+from betahat.numerics.extended import Extended
 from betahat.sources.base import ByRow
 
 _TOLERANCE = 1e-9  # of a netted column's error, relative to its size
 _MOST_SOLVES = 6
 # What is accepted where rounding allows no better. A coefficient's error is the square of this.
 _LOOSEST = 1e-6
-_LONG_PASS = 2**17  # rows from which it is worth trying to save a pass
+_SHORT_PASS = 2**11  # rows from which it is worth trying to save a pass
+_LONG_PASS = 2**17
 _MOST_CANCELLED = 2.0**10
+_MOST_NETTED = 2.0**5  # the part of that which netting may cause, unless the pass is long
 
 _Firsts = list[tuple[int, int, Floats]]  # part, level, and sums
 
@@ -58,6 +61,7 @@ class Measured:
     squares: Floats  # (m,): the centred columns' sums of squares before netting
     fingerprint: int
     effects: Effects | None = None
+    fine: Extended | None = None  # `gram` with further digits
 
 
 def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> Measured:
@@ -91,8 +95,8 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     for count in range(_MOST_SOLVES):
         solution = absorber.solve(sums, np.sqrt(gram.diagonal()), solution)
         netting = replace(netting, tables=solution.tables)
-        if not count and sample.rows >= _LONG_PASS:
-            netted = _by_difference(gram, absorber.explained(sums, solution), solution)
+        if not count and sample.rows >= _SHORT_PASS:
+            netted = _by_difference(gram, absorber.explained(sums, solution), solution, sample.rows)
             if netted is not None:
                 effects = Effects(absorber, solution, gross)
                 return Measured(netting, netted, squares, fingerprint, effects)
@@ -112,11 +116,13 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     return Measured(netting, gram, squares, fingerprint, Effects(absorber, solution, gross))
 
 
-def _by_difference(gram: Floats, explained: Floats, solution: Solution) -> Floats | None:
+def _by_difference(gram: Floats, explained: Floats, solution: Solution, rows: int) -> Floats | None:
     """The netted cross-products without another pass, or None where too much would cancel."""
     netted, norms = gram - explained, np.sqrt(gram.diagonal())
     left = np.sqrt(np.maximum(netted.diagonal(), 0.0))
     if not (solution.error < _TOLERANCE * left).all():
+        return None
+    if rows < _LONG_PASS and (norms**2 > _MOST_NETTED * left**2).any():
         return None
     # The most that any combination of the columns shrinks, by netting and by collinearity.
     least = np.linalg.eigvalsh(netted / norms / norms[:, None])[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from betahat.design.sample import Sample
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block, Coded
+from betahat.numerics.extended import Extended
 from betahat.sources.base import ByRow, S, total
 
 
@@ -35,7 +37,10 @@ class Netting:
 
     def __call__(self, block: Block) -> Block:
         effects = tuple(zip(self.dummies(block), self.tables)) if self.tables else ()
-        return replace(block, centre=self.centre, effects=effects)
+        return Block(
+            block.pieces, block.rows, block.compiled, block.start, block.weights, block.freq,
+            block.ids, self.centre, effects,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +96,7 @@ class Columns:
                 add(block, array)
             return array
 
-        return self.fold(summarise, least_rows=8 * int(np.prod(shape)) // len(self.names))
+        return self.fold(summarise, least_rows=8 * math.prod(shape) // len(self.names))
 
     def gram(self, watch: bool = False) -> tuple[Floats, int]:
         """The weighted cross-products and, if `watch`, the data's fingerprint."""
@@ -107,3 +112,17 @@ class Columns:
 
         with np.errstate(all="ignore"):
             return self.fold(summarise, least_rows=width**2 // 16)
+
+    def fine_gram(self, watch: bool) -> tuple[Extended, int]:
+        """The same with some further digits, at a cost that suits few columns."""
+
+        def summarise(block: Block) -> tuple[Extended, int]:
+            gram, seen = products.fine_gram(block, watch)
+            return gram, products.fingerprint(block, seen) if watch else 0
+
+        def add_up(run: Iterable[Block]) -> tuple[Extended, int]:
+            with np.errstate(all="ignore"):
+                return total(map(summarise, run))
+
+        with np.errstate(all="ignore"):
+            return self.fold(add_up)

@@ -17,11 +17,13 @@ from betahat.moments.columns import Columns, Netting
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block, Coded
-from betahat.numerics.extended import Extended, extended_gram, sharp_gram
+from betahat.numerics.extended import Extended
 from betahat.numerics.factor import Factor, Noise, factorise
 
 _PROBE_ROWS = 1024
-_POLISHED_CELLS = 2**18  # up to here, a second pass for the last digits takes under a millisecond
+_FINE_WIDTH = (
+    64  # columns up to which the last digits cost NumPy little; the kernel does twice as many
+)
 # What is left of a column counts as rounding below these shares of the columns that cancel:
 _ARITHMETIC = 2.0**-46  # of their centred size, for an outcome
 _DEPENDENT = 2.0**-43  # the same for a regressor
@@ -105,8 +107,13 @@ def _measure(sample: Sample, centred: bool = True) -> tuple[Measured, Block]:
         with sample.source.working(f"Absorbing {' + '.join(map(str, sample.effects))}"):
             return (one_effect.absorb_by_level if by_level else absorb)(sample, centre), probe
     netting = Netting(centre)
-    gram, fingerprint = Columns(sample, netting).gram(watch=not sample.source.private)
-    return Measured(netting, gram, gram.diagonal(), fingerprint), probe
+    columns, watch = Columns(sample, netting), not sample.source.private
+    if len(columns.names) > _FINE_WIDTH * (1 + sample.encoder.compiled):
+        fine, (gram, fingerprint) = None, columns.gram(watch)
+    else:
+        fine, fingerprint = columns.fine_gram(watch)
+        gram = fine.high + fine.low
+    return Measured(netting, gram, gram.diagonal(), fingerprint, fine=fine), probe
 
 
 def _plain(probe: Block) -> tuple[Floats, Positions]:
@@ -156,22 +163,15 @@ def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
 
     def extend(blind: bool) -> Extended | None:
         cheap = width <= 64 and sample.rows * width**2 <= 2**24
-        return columns.reduce(extended_gram) if cheap or (blind and width <= 200) else None
+        return columns.reduce(products.finest_gram) if cheap or (blind and width <= 200) else None
 
-    def sharpen(norms: Floats) -> Floats:
-        return columns.reduce(lambda block: sharp_gram(block, norms))
-
-    small = width <= 64 and sample.rows * width <= _POLISHED_CELLS and not sample.effects
-    small &= not sample.source.streamed  # there a pass is dear, however few the rows
     # The rounding of a QR decomposition is bounded by n units in the last place. Stay under that.
     allowed = min(10.0 * sample.rows, 1e6)
     centre = measured.netting.centre
     if centre is None or sample.effects:
         centre = np.zeros(width)
     noise = _noise(sample, measured, probe)
-    factor = factorise(
-        measured.gram, noise, centre, allowed, measure, extend, sharpen if small else None
-    )
+    factor = factorise(measured.gram, noise, centre, allowed, measure, extend, measured.fine)
     return Problem(sample, measured.netting, factor, measured.effects, measured.fingerprint)
 
 

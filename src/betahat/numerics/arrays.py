@@ -1,5 +1,6 @@
 """The array types that every layer passes around, and the form in which kernels take them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -16,3 +17,9 @@ def frozen(array: NDArray[Any]) -> Any:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+@functools.lru_cache(maxsize=8)
+def lower_mask(size: int) -> Mask:
+    """The lower triangle of a square, with its diagonal."""
+    return frozen(np.tri(size, dtype=bool))

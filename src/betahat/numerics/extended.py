@@ -6,13 +6,11 @@ float64 (the error-free splitting of Ozaki, Ogita, Oishi and Rump).
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.numerics.arrays import Floats
-from betahat.numerics.block import Block
-from betahat.numerics.reader import reader
 
 _ROWS = 2**11  # summed at once, which leaves 21 bits for a slice
 
@@ -23,6 +21,11 @@ class Extended:
 
     high: Floats
     low: Floats
+
+    @classmethod
+    def zeros(cls, width: int) -> Extended:
+        """The cross-products of no rows."""
+        return cls(np.zeros((width, width)), np.zeros((width, width)))
 
     def __add__(self, other: Extended) -> Extended:
         high, error = two_sum(self.high, other.high)
@@ -65,41 +68,29 @@ def sharp_product(high: Floats, low: Floats, right: Floats) -> Floats:
     return top @ front + (top @ (right - front) + ((high - top) + low) @ right)
 
 
-def sharp_gram(block: Block, norms: Floats) -> Floats:
-    """The weighted cross-products to about 75 bits, as two (m, m) parts that add across blocks.
+def sharp_gram(values: Floats, room: Floats) -> Extended:
+    """values @ values.T to about 75 bits. `values` and `room`, of twice its shape, are overwritten.
 
-    `norms` are the columns' weighted norms over all blocks. Cut to 26 bits of those, the leading
-    slices have products whose sum is exact however many rows there are.
+    Cut to 26 bits of the rows' norms, the leading slices have products whose sum is exact.
     """
-    total = np.zeros((2, block.width, block.width))
-    for rows, slab in reader(block).slabs():
-        if block.weights is not None:
-            slab *= np.sqrt(block.weights[rows])
-        first = leading(slab, norms[:, None], 26)
-        rest = slab - first
-        slab += first
-        mixed = slab @ rest.T
-        total[0] += first @ first.T
-        total[1] += (mixed + mixed.T) / 2
-    return total
+    first, rest = room
+    shift = np.sqrt(np.vecdot(values, values, keepdims=True)) * 2.0**28
+    np.add(values, shift, first)
+    first -= shift
+    np.subtract(values, first, rest)
+    values += first
+    mixed = values @ rest.T
+    rest[:] = first  # on so few rows BLAS's general product is faster than its symmetric one
+    return Extended(first @ rest.T, (mixed + mixed.T) / 2)
 
 
-def extended_gram(block: Block) -> Extended:
-    """The weighted cross-products to about 95 bits. Centring and weighting lose nothing either."""
-    width = block.width
-    total = Extended(np.zeros((width, width)), np.zeros((width, width)))
-    centre = np.zeros((width, 1))
-    if block.centre is not None and not block.effects:
-        centre, block = block.centre[:, None], replace(block, centre=None)
-    for rows, slab in reader(block).slabs():
-        high, low = two_sum(slab, -centre)
-        if block.weights is not None:
-            root = np.sqrt(block.weights[rows])
-            high, error = two_product(high, root)
-            low = low * root + error
-        for start in range(0, high.shape[1], _ROWS):
-            total += _products(high[:, start : start + _ROWS], low[:, start : start + _ROWS])
-    return total
+def extended_gram(high: Floats, low: Floats) -> Extended:
+    """The same for high + low, to about 95 bits."""
+    total, *others = (
+        _products(high[:, start : start + _ROWS], low[:, start : start + _ROWS])
+        for start in range(0, high.shape[1], _ROWS)
+    )
+    return sum(others, total)
 
 
 def _products(high: Floats, low: Floats) -> Extended:

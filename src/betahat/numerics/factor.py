@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.numerics.arrays import Floats, Mask, Positions
+from betahat.numerics.arrays import Floats, Mask, Positions, lower_mask
 from betahat.numerics.extended import Extended, sharp_product
 
 _BLIND = 2.0**44  # past this growth a float64 pivot has hardly a right digit
@@ -99,7 +99,7 @@ def factorise(
     allowed: float,
     measure: Callable[[Floats, Positions], Floats],
     extend: Callable[[bool], Extended | None] = lambda blind: None,
-    sharpen: Callable[[Floats], Floats] | None = None,
+    fine: Extended | None = None,
 ) -> Factor:
     """Factor Z'WZ so that no pivot's rounding is magnified more than `allowed` times.
 
@@ -107,8 +107,8 @@ def factorise(
     that float64 could not even resolve a column that is kept. Otherwise each doubtful column is
     replaced by what is left of it, and `measure(change, changed)` gives the products of
     Z @ change, where `change` is the identity but for the `changed` columns. That is as accurate
-    as a QR decomposition and costs one more pass. If nothing is doubtful, `sharpen(norms)` may
-    still give `extended.sharp_gram`, with which the last digits are set right.
+    as a QR decomposition and costs one more pass. If nothing is doubtful, the last digits are set
+    right from `fine`, which is `products` with further digits.
     """
     width = len(products)
     everything = np.arange(width)
@@ -119,16 +119,18 @@ def factorise(
         combinations = local if change is None else change @ local
         # What float64 leaves unknown in a pivot, and the pivot below which a column is dropped.
         cancelled = products.diagonal() @ np.square(local)
-        dependent = pivots + cancelled / _BLIND <= noise.of(combinations, everything)
-        doubtful = np.where(kept, cancelled > allowed * pivots, ~dependent)
+        doubtful = cancelled > allowed * pivots
+        if not kept.all():
+            dependent = pivots + cancelled / _BLIND <= noise.of(combinations, everything)
+            doubtful = np.where(kept, doubtful, ~dependent)
+        if fine is not None and change is None and not doubtful.any():
+            return _polish(fine, kept, combinations, noise, centre)
         blind = bool((sizes @ np.square(combinations) > _BLIND * pivots)[kept].any())
         if (blind or doubtful.any()) and (extended := extend(blind)) is not None:
             return _eliminate_extended(extended, noise, centre)
         if not doubtful.any():
             if change is not None:
                 triangle = _solve_triangular(change, triangle.T, transposed=True).T
-            elif sharpen is not None:
-                return _polish(sharpen(np.sqrt(sizes)), kept, combinations, noise, centre)
             constants = combinations[0] - centre @ combinations
             pivots = np.where(kept, pivots, 0.0)
             return Factor(
@@ -182,16 +184,17 @@ def _eliminate(
     return kept, triangle[kept], combinations, pivots
 
 
-def _polish(parts: Floats, kept: Mask, start: Floats, noise: Noise, centre: Floats) -> Factor:
-    """One Newton step from the combinations `start`, given sharper products in two parts."""
+def _polish(fine: Extended, kept: Mask, start: Floats, noise: Noise, centre: Floats) -> Factor:
+    """One Newton step from the combinations `start`, given products with further digits."""
     width = len(centre)
     # Powers of two put all columns on one scale. The last row undoes the centring.
-    scale = np.ldexp(1.0, np.frexp(np.sqrt(parts[0].diagonal()))[1])
+    scale = np.ldexp(1.0, np.frexp(np.sqrt(fine.high.diagonal()))[1])
     rows = np.zeros((2, width + 1, width))
-    rows[:, :width], rows[0, width], rows[1, width, 0] = parts, -centre, 1.0
+    rows[0, :width], rows[0, width] = fine.high, -centre
+    rows[1, :width], rows[1, width, 0] = fine.low, 1.0
     rows /= scale
     applied = sharp_product(rows[0], rows[1], start * scale[:, None])
-    above = np.tri(width, dtype=bool).T
+    above = lower_mask(width).T
     left = start.T @ np.where(above, applied[:width], 0.0)  # what each column keeps of earlier ones
     pivots = np.where(kept, left.diagonal(), 0.0)
     step = np.where(above.T, 0.0, left) / np.where(kept, pivots, np.inf)[:, None]

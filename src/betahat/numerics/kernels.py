@@ -208,14 +208,21 @@ def _scale_rows(base: int, width: int, factor: int) -> None:
 
 
 @bare(inline=True)
-def _add_to(address: int, four: Any) -> None:
-    write(address, multiply_add(four, spread(1.0, 4), lanes(address, 4)))
+def _add_to(address: int, low: int, four: Any) -> None:
+    """Add to four sums. What rounding loses of the addend is kept `low` bytes on, unless that is 0."""
+    plus, minus, before = spread(1.0, 4), spread(-1.0, 4), lanes(address, 4)
+    after = multiply_add(four, plus, before)
+    write(address, after)
+    if low:
+        lost = multiply_add(multiply_add(before, minus, after), minus, four)
+        write(address + low, multiply_add(lost, plus, lanes(address + low, 4)))
 
 
 @bare
 def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
     """Add tile @ tile.T to the lower triangle of `total`, in squares of 4 x 4 held in registers."""
-    size, m = total.shape[0], columns.shape[0]
+    size, m = total.shape[1], columns.shape[0]
+    low = 8 * size * size if total.shape[0] > size else 0
     squares = (size // 4) * (size // 4 + 1) // 2
     done = 0
     for i in range(0, size, 4):
@@ -246,10 +253,10 @@ def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
                 s30, s31 = multiply_add(x, p, s30), multiply_add(x, q, s31)
                 s32, s33 = multiply_add(x, r, s32), multiply_add(x, s, s33)
             to = np.intp(total.ctypes.data) + 8 * (i * size + j)
-            _add_to(to, sum_four(s00, s01, s02, s03))
-            _add_to(to + 8 * size, sum_four(s10, s11, s12, s13))
-            _add_to(to + 16 * size, sum_four(s20, s21, s22, s23))
-            _add_to(to + 24 * size, sum_four(s30, s31, s32, s33))
+            _add_to(to, low, sum_four(s00, s01, s02, s03))
+            _add_to(to + 8 * size, low, sum_four(s10, s11, s12, s13))
+            _add_to(to + 16 * size, low, sum_four(s20, s21, s22, s23))
+            _add_to(to + 24 * size, low, sum_four(s30, s31, s32, s33))
 
 
 @bare(inline=True)
@@ -324,8 +331,9 @@ def sweep(
     address of a spare row of zeros; and whether the rows jump about a table that is not in cache.
     scale: the address of a factor for each row, or 0. times (m,): multiply each row by z @ times.
     products (p, p) gains sum scale (z @ times)^2 z z' in its lower triangle, p being m rounded up
-    to a multiple of 4. A group's table gains sum scale (z @ times) z by level. out (m, rows)
-    receives z. space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
+    to a multiple of 4; if it is (2 p, p), its second half gains the rounding errors of the first.
+    A group's table gains sum scale (z @ times) z by level. out (m, rows) receives z.
+    space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
     """
     tile, factor = space[:-3], space[-3]  # `_locate` works in the next two rows
     base, factors = np.intp(tile.ctypes.data), np.intp(factor.ctypes.data)

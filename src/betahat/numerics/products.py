@@ -14,6 +14,7 @@ import numpy as np
 
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block, Coded
+from betahat.numerics.extended import Extended, extended_gram, two_product, two_sum
 from betahat.numerics.reader import CompiledReader, Groups, reader
 
 _FEW_DUMMIES = 6  # up to this many are cheaper as ordinary columns
@@ -129,6 +130,30 @@ def add_gram(
             total[span, other_span] += shared
             total[other_span, span] += shared.T
     return read.digest
+
+
+def fine_gram(block: Block, watch: bool) -> tuple[Extended, int]:
+    """The weighted `gram` with some further digits, and with `watch` what `fingerprint` needs."""
+    if block.compiled and _split(block)[2]:
+        total = Extended.zeros(block.width)
+        return total, add_gram(block, total.high, block.weights, watch=watch)
+    read = reader(block, watch)
+    return read.fine_gram(block.weights), read.digest
+
+
+def finest_gram(block: Block) -> Extended:
+    """The weighted `gram` to about 95 bits. Centring and weighting lose nothing either."""
+    total, centre = Extended.zeros(block.width), np.zeros((block.width, 1))
+    if block.centre is not None and not block.effects:
+        centre, block = block.centre[:, None], replace(block, centre=None)
+    for rows, slab in reader(block).slabs():
+        high, low = two_sum(slab, -centre)
+        if block.weights is not None:
+            root = np.sqrt(block.weights[rows])
+            high, error = two_product(high, root)
+            low = low * root + error
+        total += extended_gram(high, low)
+    return total
 
 
 def add_group_sums(

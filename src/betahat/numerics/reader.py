@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, lower_mask
 from betahat.numerics.block import Block, Coded
+from betahat.numerics.extended import Extended, sharp_gram
 
 TYPES = {
     np.dtype(name): kind for kind, name in enumerate(["f8", "f4", "i8", "i4", "i2", "i1", "u1"])
@@ -57,9 +58,9 @@ class Reader:
             fitted = table.take(effect.codes[rows], axis=0).T
             out[: len(fitted)] -= fitted if effect.values is None else fitted * effect.values[rows]
 
-    def slabs(self) -> Iterator[tuple[slice, Floats]]:
+    def slabs(self, cells: int = _CACHED_CELLS) -> Iterator[tuple[slice, Floats]]:
         """The block as (m, rows) arrays that fit in cache. Each overwrites the one before."""
-        step = max(_CACHED_CELLS // max(self.width, 1) // 256, 8 if self.width > _WIDE else 2) * 256
+        step = max(cells // max(self.width, 1) // 256, 8 if self.width > _WIDE else 2) * 256
         space = np.empty(self.width * min(step, self.block.rows))
         for start in range(0, self.block.rows, step):
             count = min(step, self.block.rows - start)
@@ -80,6 +81,17 @@ class Reader:
                 total[1:] += slab[1:] @ slab.T
                 total[0, 0] += slab[0] @ slab[0]
         return _symmetric(total)
+
+    def fine_gram(self, scale: Floats | None) -> Extended:
+        """sum scale_i z_i z_i', to more digits than float64 has."""
+        total, room = None, None
+        for rows, slab in self.slabs(_CACHED_CELLS // 2):
+            if scale is not None:
+                slab *= np.sqrt(scale[rows])
+            room = np.empty((2, *slab.shape)) if room is None else room[..., : slab.shape[1]]
+            own = sharp_gram(slab, room)
+            total = own if total is None else total + own
+        return total or Extended.zeros(self.width)
 
     def add_group_sums(self, groups: Groups, scale: Floats | None, times: Floats | None) -> None:
         """Add scale_i (z_i @ times) value_i z_i to row code_i of each table."""
@@ -103,8 +115,7 @@ class Reader:
 
 
 def _symmetric(lower: Floats) -> Floats:
-    order = np.arange(len(lower))
-    return np.where(order[:, None] >= order, lower, lower.T)
+    return np.where(lower_mask(lower.shape[-1]), lower, lower.swapaxes(-1, -2))
 
 
 def _factor(slab: Floats, scale: Floats | None, times: Floats | None) -> Floats | None:
@@ -193,6 +204,12 @@ class CompiledReader(Reader):
         if self.width > _WIDE:
             return super().gram(scale, times)
         return self._gram(scale, times, ())
+
+    def fine_gram(self, scale: Floats | None) -> Extended:
+        """Only the sums within a tile are rounded, and over many tiles their errors cancel."""
+        parts = np.zeros((2, self.padded, self.padded))
+        self.sweep(0, scale, products=parts.reshape(-1, self.padded))
+        return Extended(*_symmetric(parts[:, : self.width, : self.width]))
 
     def sums_and_gram(self, groups: Groups, scale: Floats | None) -> Floats:
         if self.width > _WIDE:
