@@ -26,6 +26,10 @@ def force(monkeypatch, method, wide=None):
     monkeypatch.setattr(Tabulated, "suits", lambda layout: False)
     if wide is not None:
         monkeypatch.setattr(Layout, "wide_count", lambda self: min(wide, len(self.rest)))
+    if method == "dense":
+        monkeypatch.setattr(reduced, "_OVERHEAD", 10**9)
+        return
+    monkeypatch.setattr(reduced.Blocks, "_dense", lambda self, budget: ())
     if method != "exact":
         monkeypatch.setattr(reduced.Blocks, "_exact", lambda self, effort: ())
     if method.startswith("approximate"):
@@ -44,7 +48,8 @@ def force(monkeypatch, method, wide=None):
     [("tables", None), ("exact", 0)]
     + [
         (method, wide)
-        for method in ("exact", "diagonal", "diagonal rows", "approximate", "approximate rows")
+        for method in ("dense", "exact", "diagonal", "approximate")
+        + ("diagonal rows", "approximate rows")
         for wide in (1, 9)
     ],
 )

@@ -117,6 +117,10 @@ class Absorber:
         to them. To refine a solution, pass it as `start`, with the sums and norms of the columns
         net of it.
         """
+        if not self._rest:
+            return self._solve(sums, norms, start)
+        import scipy.linalg  # noqa: F401  # its own BLAS can be limited only once it is loaded
+
         with single_blas():  # BLAS threads would spin between the products and slow our own
             return self._solve(sums, norms, start)
 

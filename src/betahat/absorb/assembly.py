@@ -134,6 +134,28 @@ def assemble(
     return None if refused else entries.by_rows(total)
 
 
+def whole(rows: Grouped, border: Floats, corner: Floats) -> Floats:
+    """All of S as a dense array, given B and E."""
+    from scipy.linalg import lapack
+
+    size, keys = rows.wide_size, np.empty(0, np.int64)
+
+    def work(span: tuple[int, int]) -> Floats:
+        packed, own = np.zeros(size * (size + 1) // 2), np.zeros(size)
+        chosen = np.arange(*span, dtype=np.uint32)
+        row_kernels.assemble(
+            rows.groups, rows.wide, chosen, rows.scratch(), keys, packed, own, len(packed), False
+        )
+        packed[np.arange(1, size + 1).cumsum() - 1] = own / 2
+        return packed
+
+    half, _ = lapack.dtpttr(size, rows.total(work, size * size))
+    system = np.empty((rows.size, rows.size))
+    np.add(half, half.T, out=system[:size, :size])
+    system[:size, size:], system[size:, :size], system[size:, size:] = border, border.T, corner
+    return system
+
+
 def _fewest_entries(rows: Grouped) -> float:
     """A low guess at A's entries, from how often a sample of groups repeats a pair of levels."""
     count = len(rows.starts) - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,13 @@ class Tally:
 
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is not positive."""
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 0)
+    return 1.0 / np.where(values > 0, values, np.inf)
+
+
+def product(*factors: Floats | None) -> Any:
+    """The product of factors for which None stands for ones; None if they all are."""
+    given = [factor for factor in factors if factor is not None]
+    return math.prod(given[1:], start=given[0]) if given else None
 
 
 def unsigned(codes: Codes) -> NDArray[np.uint32]:
@@ -101,7 +107,7 @@ def level_sums(codes: Codes, size: int, *factors: Floats | None) -> Floats:
     if not given:
         return tally(codes, size).counts.astype(np.float64)
     if len(codes) < KERNEL_ROWS:
-        return np.bincount(codes, math.prod(given), size).astype(np.float64, copy=False)
+        return np.bincount(codes, product(*given), size).astype(np.float64, copy=False)
     from betahat.absorb import level_kernels
 
     totals = np.zeros(size)

@@ -75,6 +75,9 @@ class Layout:
         pinned = self.squares()
         for p, islands in self.islands.items():
             squares = self.rest[p].squares
+            if islands.count == 1:
+                pinned[self.span(p)][squares.argmax()] = 0.0
+                continue
             heaviest, chosen = np.zeros(islands.count), np.empty(islands.count, dtype=np.intp)
             np.maximum.at(heaviest, islands.labels, squares)
             levels = np.flatnonzero(squares == heaviest[islands.labels])

@@ -28,12 +28,16 @@ def find_singletons(
     keep = np.ones(nobs, dtype=bool)
     # Whole rounds are quickest on few rows, but a chain takes a round for each of its links.
     for _ in range(_MOST_ROUNDS if nobs < KERNEL_ROWS else 0):
-        lone = np.logical_or.reduce([(own == 1)[column] for own, column in zip(counts, codes)])
-        lone &= keep if freq is None else keep & (freq <= 1)
-        if not lone.any():
+        lone = np.zeros(nobs, dtype=bool)
+        for own, column in zip(counts, codes):
+            if np.count_nonzero(single := own == 1):
+                lone |= single.take(column)
+        going = np.flatnonzero(lone & keep if freq is None else lone & keep & (freq <= 1))
+        if not len(going):
             return None if keep.all() else keep
-        keep &= ~lone
-        counts = [tally(column[keep], size).counts for column, size in pairs]
+        keep[going] = False
+        for own, column in zip(counts, codes):
+            np.subtract.at(own, column[going], np.uint32(1))
     if nobs < KERNEL_ROWS:
         keep[:], counts = True, [tally(*pair).counts for pair in pairs]
     from betahat.absorb import level_kernels
@@ -51,15 +55,15 @@ def find_singletons(
 
 
 def _has_lone_level(codes: Codes, size: int) -> bool:
-    if len(codes) >= KERNEL_ROWS:
-        from betahat.absorb import level_kernels
+    # An effect with few levels shows in its early rows that it has no singleton.
+    if 128 * size < len(codes) and tally(codes[: 32 * size], size).counts.min() > 1:
+        return False
+    if len(codes) < KERNEL_ROWS:
+        return 1 in np.bincount(codes)
+    from betahat.absorb import level_kernels
 
-        if (found := level_kernels.has_lone_run(unsigned(codes))) >= 0:
-            return bool(found)
-        # An effect with few levels shows in its early rows that it has no singleton.
-        if 128 * size < len(codes) and tally(codes[: 32 * size], size).counts.min() > 1:
-            return False
-    return bool((tally(codes, size).counts == 1).any())
+    found = level_kernels.has_lone_run(unsigned(codes))
+    return bool(found) if found >= 0 else 1 in tally(codes, size).counts
 
 
 def is_nested(codes: Codes, size: int, outer: Codes) -> bool:
@@ -72,8 +76,12 @@ def is_nested(codes: Codes, size: int, outer: Codes) -> bool:
         unseen = np.full(size, -1, dtype=np.int32)
         return bool(level_kernels.is_nested(unsigned(codes), unsigned(outer), unseen))
     partner = np.empty(size, dtype=outer.dtype)
-    partner[codes] = outer
-    return bool((partner[codes] == outer).all())
+    for rows in (slice(256), slice(None)):  # crossed codes nearly always show it early
+        index = codes[rows].astype(np.intp)
+        partner[index] = outer[rows]
+        if np.count_nonzero(partner.take(index) != outer[rows]):
+            return False
+    return True
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,15 +96,20 @@ def components(first: Effect, second: Effect) -> Components:
     """The connected components of two effects, in the order of the smaller one's levels."""
     large, small = (first, second) if first.size >= second.size else (second, first)
     partner, root = _join(large, small)
-    is_root = root == np.arange(small.size)
-    of_small = (np.cumsum(is_root, dtype=np.int32) - 1)[root]
-    count = int(is_root.sum())
-    of_large = of_small[partner] if count > 1 else np.broadcast_to(np.int32(0), large.size)
+    if np.count_nonzero(root):
+        numbers = np.cumsum(root == np.arange(small.size), dtype=np.int32)
+        count, of_small = int(numbers[-1]), numbers[root] - 1
+        of_large = of_small[partner]
+    else:
+        count, of_small, of_large = 1, root, np.zeros(large.size, np.int32)
     return Components(count, (of_large, of_small) if large is first else (of_small, of_large))
 
 
 def _join(large: Effect, small: Effect) -> tuple[Codes, Codes]:
-    """A level of `small` for each level of `large`, and the least level that each one reaches."""
+    """A level of `small` for each level of `large`, and the least level that each one reaches.
+
+    The first is incomplete if all the levels are joined.
+    """
     partner = np.full(large.size, -1, dtype=np.int32)
     root = np.arange(small.size, dtype=np.int32)
     if len(large.codes) >= KERNEL_ROWS:
@@ -104,12 +117,21 @@ def _join(large: Effect, small: Effect) -> tuple[Codes, Codes]:
 
         level_kernels.join(unsigned(large.codes), unsigned(small.codes), partner, root)
         return partner, root
-    partner[large.codes] = small.codes
-    left, right = partner[large.codes], small.codes
-    while (apart := left != right).any():
-        left, right = left[apart], right[apart]
-        np.minimum.at(root, np.maximum(left, right), np.minimum(left, right))
-        while ((above := root[root]) != root).any():
-            root = above
-        left, right = root[left], root[right]
+    # Early rows often join all the levels, and then the others need not be read.
+    early = 12 * small.size + 64
+    for rows in (slice(early), slice(None))[4 * early > len(large.codes) :]:
+        groups, right = large.codes[rows].astype(np.intp), small.codes[rows]
+        partner[groups] = right
+        left = partner.take(groups)
+        while True:
+            left, right = root.take(left), root.take(right)
+            apart = np.flatnonzero(left != right)
+            if not len(apart):
+                break
+            left, right = left.take(apart), right.take(apart)
+            np.minimum.at(root, np.maximum(left, right), np.minimum(left, right))
+            while np.count_nonzero((above := root.take(root)) != root):
+                root = above
+            if not np.count_nonzero(root):
+                return partner, root
     return partner, root

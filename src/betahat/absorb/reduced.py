@@ -22,12 +22,13 @@ from betahat.absorb.grouped import Grouped, from_lanes, to_lanes
 from betahat.absorb.layout import Layout, Solved
 from betahat.absorb.leverage import reduced_leverage
 from betahat.absorb.sparse import Entries, Sparse
-from betahat.absorb.tabulated import unexplained, whitener
+from betahat.absorb.tabulated import Pivoted, unexplained, whitener
 from betahat.numerics.arrays import Floats
 from betahat.numerics.threads import map_ordered
 
 _LAST_EFFORT = Effort(steps=10_000, grace=1000, tolerance=1e-7)
 _SHIFT = 1e-12
+_OVERHEAD = 150_000  # nanoseconds that a step of an iteration spends in Python
 _MOST_ENTRIES, _MOST_FLOPS = 1.5e8, 3e11  # of an exact factor that is the last resort
 
 
@@ -46,14 +47,14 @@ class Reduced:
     def __init__(self, layout: Layout) -> None:
         self.blocks = Blocks(layout)
         self.reduce, self.substitute = self.blocks.rows.reduce, self.blocks.rows.substitute
-        self._untried = self.blocks.methods()
+        self._untried: Iterator[Method] | None = None
         self._method: Method | None = None
         self._choosing = threading.Lock()
 
     def solve(self, right: Floats, norms: Floats) -> Solved:
         """The coefficients of `rest`. Their error is infinite if every method fails."""
         sets, m = list(to_lanes(right * reciprocal(norms))), len(norms)
-        method = self._method or self._after(None)
+        method = self._method or self._after(None, len(sets))
         while method is not None:
             if attempts := self._attempt(method, sets):
                 x = from_lanes([attempt.x for attempt in attempts], m)
@@ -63,7 +64,7 @@ class Reduced:
                 growth = np.sqrt(1 + max(attempt.steps for attempt in attempts))
                 amplification = method.amplification * growth
                 return Solved(x * norms, left * norms, error * norms, amplification, method.rank)
-            method = self._after(method)
+            method = self._after(method, len(sets))
         return Solved(right, right, np.full(m, np.inf), np.inf, None)
 
     def leverage(self) -> Floats:
@@ -74,7 +75,7 @@ class Reduced:
     def _attempt(self, method: Method, sets: list[Floats]) -> list[Attempt]:
         """An attempt for each set of four columns, or none if any fails."""
         # Without the matrix, it is each pass over the rows that uses the threads.
-        large = self.blocks.matrix is not None and self.blocks.size > 2000
+        large = self.blocks.size > 2000 and self.blocks.matrix is not None
         attempts = []
         for attempt in (map_ordered if large else map)(method.solve, sets):
             if not np.isfinite(attempt.error).all():
@@ -82,10 +83,11 @@ class Reduced:
             attempts.append(attempt)
         return attempts
 
-    def _after(self, failed: Method | None) -> Method | None:
+    def _after(self, failed: Method | None, sets: int) -> Method | None:
         """The next method. Later solves start from it, unless it was the last."""
         with self._choosing:
             if self._method is failed:
+                self._untried = self._untried or self.blocks.methods(sets)
                 following = next(self._untried, None)
                 if following is None:
                     return None
@@ -102,10 +104,7 @@ class Blocks:
         self.size = self.rows.wide_size
         self.metric, self.pinned = reciprocal(self.rows.squares), layout.pinned()
         self.border, self.corner = assembly.dense_blocks(self.rows)
-        # Worth having at once if a product with it costs far less than a pass over the rows.
-        self.matrix = (
-            assembly.assemble(self.rows, 12, 0.2, 16 * self.rows.nobs) if self.size else None
-        )
+        self.whole = None if self.size else self.corner  # S, once it is held dense
         self._factored = False
         self._islands = []
         for p, islands in layout.islands.items():
@@ -113,10 +112,22 @@ class Blocks:
             share = squares / np.bincount(islands.labels, squares)[islands.labels]
             self._islands.append((layout.span(p), islands.count, unsigned(islands.labels), share))
 
-    def methods(self) -> Iterator[Method]:
-        """The methods in the order to try them. Each is set up only when it is asked for."""
+    @cached_property
+    def matrix(self) -> Sparse | None:
+        """A, which is worth having at once if a product with it costs far less than a pass."""
+        return assembly.assemble(self.rows, 12, 0.2, 16 * self.rows.nobs) if self.size else None
+
+    def methods(self, sets: int) -> Iterator[Method]:
+        """The methods in the order to try them for so many sets of four columns.
+
+        Each is set up only when it is asked for.
+        """
+        step = sets * (3 * self.rows.nobs + _OVERHEAD)  # of an iteration, in nanoseconds
+        yield from self._dense(16 * self.rows.nobs + 20 * _OVERHEAD)  # what a sparse factor costs
         yield from self._exact(1)
+        yield from self._dense(12 * step + 8 * _OVERHEAD)
         yield from self._diagonal()
+        yield from self._dense(60 * step)
         yield from self._exact(4)
         yield from self._approximate(Effort(500, grace=20))
         yield from self._exact(np.inf)
@@ -124,8 +135,8 @@ class Blocks:
 
     def _apply(self, x: Floats) -> Floats:
         wide, narrow = x[: self.size], x[self.size :]
-        if not self.size:
-            return self.corner @ narrow
+        if self.whole is not None:
+            return self.whole @ x
         inner = self.rows.apply(wide) if self.matrix is None else self.matrix.apply(wide)
         if not len(narrow):
             return inner
@@ -139,9 +150,20 @@ class Blocks:
         for span, count, labels, share in self._islands:
             graph_kernels.balance(labels, share, np.zeros((count, 4)), right[span])
 
+    def _dense(self, budget: float) -> Iterator[Method]:
+        """A dense Cholesky factor, if it takes no more than about `budget` nanoseconds."""
+        rows = self.rows
+        cost = rows.size**2 * (16 + rows.size / 50)
+        if self.whole is not None or self._factored or cost > budget:
+            return
+        met = np.minimum(np.diff(rows.starts) * float(len(rows.wide.slots)), self.size)
+        if cost + np.einsum("g,g", met, met) * len(self.layout.first) <= budget:
+            self.whole = assembly.whole(rows, self.border, self.corner)
+            yield from self._exact(1)
+
     def _exact(self, effort: float) -> Iterator[Method]:
         """Cholesky, if it costs no more than `effort` times a typical iterative solve."""
-        if self._factored or (self.size and not self._affordable(effort)):
+        if self._factored or (self.whole is None and not self._affordable(effort)):
             return
         self._factored = True
         invert, rank = self._factorise(0.0)
@@ -178,10 +200,10 @@ class Blocks:
     def _factorise(self, shift: float) -> tuple[Callable[[Floats], Floats], int]:
         """A generalised inverse of S + shift * diag(D2'W D2), and its rank."""
         squares = self.rows.squares if shift else self.pinned
+        if self.whole is not None:
+            dense = Pivoted(self.whole + np.diag(shift * squares) if shift else self.whole, squares)
+            return dense, dense.rank
         corner = self.corner + np.diag(shift * squares[self.size :])
-        if not self.size:
-            root = whitener(corner, squares)
-            return lambda right: root @ (root.T @ right), root.shape[1]
         factor = self._envelope.factorise(squares[: self.size], shift)
         passed = np.empty(self.border.shape)  # L^-1 B
         if passed.size:

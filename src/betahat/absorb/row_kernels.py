@@ -335,7 +335,14 @@ def _cells(groups, wide, g, place, levels, sums, moves):
 
 @bare(inline=True)
 def _add_entry(keys, totals, j, k, value):
-    """Add to entry (j, k), j != k, of a symmetric matrix in a hash table; 1 if the entry is new."""
+    """Add to entry (j, k), j != k, of a symmetric matrix in a hash table; 1 if the entry is new.
+
+    Without `keys`, `totals` is the whole lower triangle, read by rows.
+    """
+    if not len(keys):
+        high = np.uint64(max(j, k))
+        totals[(high * (high + np.uint64(1)) >> np.uint64(1)) + np.uint64(min(j, k))] += value
+        return False
     key = min(j, k) << 32 | max(j, k)
     mask = np.uint64(len(keys) - 1)
     slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
