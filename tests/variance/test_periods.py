@@ -8,6 +8,7 @@ import pytest
 
 from betahat.errors import DataError, OptionError
 from betahat.numerics.periods import periods, time_order
+from betahat.sources.columns import from_pandas
 
 
 def dates(*texts):
@@ -57,7 +58,7 @@ def dates(*texts):
     ],
 )
 def test_periods(values, step, expected):
-    found = periods("t", pd.Series(values), step)
+    found = periods("t", from_pandas(pd.Series(values)), step)
     assert found.dtype == np.int64
     assert found.tolist() == list(expected)
 
@@ -81,7 +82,7 @@ def test_periods(values, step, expected):
 )
 def test_refusals(values, step, error, words):
     with pytest.raises(error, match=words):
-        periods("t", pd.Series(values), step)
+        periods("t", from_pandas(pd.Series(values)), step)
 
 
 @pytest.mark.parametrize("stride", [1, 1000, 2**59])

@@ -79,7 +79,7 @@ def _rows_before(node: Node, distance: int, scope: Scope, rows: Rows) -> Positio
     units = () if by is None else by.args if by.calls("list") else (by,)
     step = scope.constant(node.options["step"]) if "step" in node.options else None
     check_step(step)
-    period = periods(time.text, pd.Series(scope.labels(time, rows), copy=False), step)
+    period = periods(time.text, scope.labels(time, rows), step)
     known = np.flatnonzero((period >= 0) & ~scope.absent(units, rows))
     period, unit = period[known], np.zeros(len(known), np.int64)
     for part in units:

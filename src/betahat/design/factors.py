@@ -64,12 +64,20 @@ def refuse_numbers_as_text(node: Node, levels: pd.Index, codes: Codes, categoric
         len(levels) <= 20 or levels.inferred_type != "string" or levels.str.isdigit().all()
     ):
         return
-    seen, counts = np.unique(codes, return_counts=True)
-    numeric = written_numbers(levels[seen].tolist())
+    counts = np.bincount(codes)
+    seen = np.flatnonzero(counts)
+    counts, numeric = counts[seen], written_numbers(_picked(levels, seen))
     most_rows = 2 * counts[numeric].sum() > len(codes)
     if numeric.mean() >= (0.6 if most_rows else 0.9):
         cause = text_for_numbers(node.text, levels[:100_000].tolist())
         raise DataError(f"Column {cause}; or write C({quoted(node.text)}) if they are categories.")
+
+
+def _picked(levels: pd.Index, codes: Positions) -> list[Any]:
+    if len(levels) > 2 * len(codes):
+        return levels[codes].tolist()
+    listed = levels.tolist()
+    return [listed[code] for code in codes.tolist()]
 
 
 def refuse_twins(name: str, levels: pd.Index) -> None:
@@ -99,7 +107,7 @@ def code(node: Node, scope: Scope, levels: pd.Index, order: Positions, reduced: 
     options = {name: scope.constant(option) for name, option in given.items() if name != "var"}
     if options.get("levels") is not None:
         order = _listed(node, levels, options["levels"])
-    ordered = levels[order].tolist()
+    ordered = _picked(levels, order)
     # A factor with one level keeps its dummy, which is then dropped by name as collinear.
     reduced = reduced and len(ordered) > 1
     contrasts = options.get("contrasts")

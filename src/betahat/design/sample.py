@@ -27,7 +27,7 @@ from betahat.numerics.periods import Periods, Step, periods
 from betahat.sources.base import Lazy, Rows, S, Source, total
 from betahat.sources.columns import Column
 
-COMPILED_CELLS = 2**20  # past this many numbers, loading numba is repaid
+COMPILED_CELLS = 2**18  # past this many numbers the kernels are several times as fast as NumPy
 _QUANTILES = 9
 _HELD_ROWS = 2**15
 _COMPUTED_CELLS = 2**20  # the most numbers that one block's transforms make
@@ -173,7 +173,7 @@ class Sample:
 
     def periods(self, name: str, step: Step = None) -> Periods:
         """Each row's period, numbered from the time column as it was before rows were dropped."""
-        times = pd.Series(self.source.unfiltered().whole(name)[name], copy=False)
+        times = self.source.unfiltered().whole(name)[name]
         return self.source.narrow(periods(name, times, step))
 
     def series(self, values: NDArray[Any], name: str | None = None) -> pd.Series:
@@ -252,8 +252,7 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
         if name not in groups:
             groups[name], source = identify(variables, scope, source)
     design, source = build_design(asked.formulas, scope, source)
-    compiled = not source.private or source.count * len(design.names) > COMPILED_CELLS
-    compiled |= bool(effects) and source.count >= KERNEL_ROWS  # which load numba anyway
+    compiled = _compiles(source, design, bool(effects))
     keys_by_name = {name: group.key for name, group in groups.items()}
     encoder = Encoder(design, asked.weights, asked.freq, keys_by_name, compiled)
     nobs, weight_total, log_weights = int(totals[0]), float(totals[1]), float(totals[2])
@@ -261,6 +260,22 @@ def draw(opened: Opened, trusting: bool = False) -> Sample:
         source, encoder, groups, counts, nobs, weight_total, log_weights,
         opened.labels, opened.names, bool(trusted),
     )  # fmt: skip
+
+
+def _compiles(source: Source, design: Design, effects: bool) -> bool:
+    """Whether to use the kernels, whose loading takes half a second once in a process.
+
+    The choice rests on the data alone, so that a fit's digits never depend on what ran before it.
+    """
+    if not source.private or (effects and source.count >= KERNEL_ROWS):
+        return True
+    cells = source.count * len(design.names)
+    if cells <= COMPILED_CELLS:
+        return False
+    dummies = sum(len(product.names) for product in design.products if product.is_coded)
+    cells -= source.count * dummies * 3 // 4  # which NumPy mostly handles as codes
+    # A file is often fitted once in a process, and reading it costs more than NumPy's passes.
+    return cells > COMPILED_CELLS * (8 if source.from_file else 1)
 
 
 def _quantiles(block: Block) -> Block:

@@ -62,7 +62,7 @@ class Survey:
             if name in self.numeric and cells.dtype.kind in "fO":
                 cells = numbers(cells)
                 finite = np.isfinite(cells)
-                if finite.all():
+                if np.count_nonzero(finite) == finite.size:
                     continue
                 found = broken = ~np.asarray(finite if finite.ndim == 1 else finite.all(axis=1))
                 if np.isinf(cells[np.flatnonzero(broken)]).any():

@@ -80,7 +80,7 @@ class Predictor:
         nodes = design.variables(self.needed)
         keys = {(node.args[0] if node.calls("C", "i") else node).text for node in nodes}
         rows.codes = {key: self._codes(key, rows) for key in design.levels if key in keys}
-        compiled = rows.count * len(self.coef) > COMPILED_CELLS // 4
+        compiled = rows.count * len(self.coef) > COMPILED_CELLS
         block = Block(design.encode(rows, self.needed), rows.count, compiled)
         out = np.zeros((3, rows.count))
         with np.errstate(all="ignore"):

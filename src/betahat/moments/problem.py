@@ -181,7 +181,8 @@ def _noise(sample: Sample, measured: Measured, probe: Block) -> Noise:
     size = norms
     if measured.netting.centre is not None:
         size = np.hypot(norms, measured.netting.centre * np.sqrt(sample.weight_total))
-    unit = np.full(len(norms), _DOUBLE)
+    unit, cap = np.empty((2, len(norms)))
+    unit[:] = cap[:] = _DOUBLE
     j = 0
     for piece in probe.pieces:
         if not isinstance(piece, Coded) and piece.dtype.kind == "f" and piece.dtype.itemsize < 8:
@@ -189,11 +190,13 @@ def _noise(sample: Sample, measured: Measured, probe: Block) -> Noise:
             exact = (piece == np.rint(piece)).all() and float(np.abs(piece).max()) < 2**24
             unit[j] = _DOUBLE if exact else _SINGLE
         j += piece.size if isinstance(piece, Coded) else 1
-    # A column computed from a float32 one shares its rounding, which so explains nothing.
-    cap = np.where(design.is_bare, np.maximum(unit, _SINGLE / 4), _DOUBLE)
+    if _SINGLE in unit.tolist():
+        # A column computed from a float32 one shares its rounding, which so explains nothing.
+        cap = np.where(design.is_bare, np.maximum(unit, _SINGLE / 4), _DOUBLE)
     floor = _DEPENDENT * norms
-    outcomes = np.concatenate([model.outcomes for model in design.models])
-    cap[outcomes], floor[outcomes] = 0.0, _ARITHMETIC * norms[outcomes]
+    for model in design.models:
+        for j in model.outcomes.tolist():
+            cap[j], floor[j] = 0.0, _ARITHMETIC * norms[j]
     if measured.effects is not None:
         floor += 2 * measured.effects.solution.error
     return Noise(floor, size, unit, cap)
@@ -202,7 +205,7 @@ def _noise(sample: Sample, measured: Measured, probe: Block) -> Noise:
 def _check_range(sample: Sample, measured: Measured, probe: Block) -> None:
     """Refuse what is not finite, and columns whose squares float64 cannot hold."""
     squares, design = measured.squares, sample.design
-    if ((squares > 1e-280) & (squares < 1e280)).all():
+    if all(1e-280 < square < 1e280 for square in squares.tolist()):
         return
     broken = np.flatnonzero(~np.isfinite(squares))
     if len(broken):

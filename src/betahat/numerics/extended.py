@@ -80,8 +80,10 @@ def sharp_gram(values: Floats, room: Floats) -> Extended:
     np.subtract(values, first, rest)
     values += first
     mixed = values @ rest.T
-    rest[:] = first  # on so few rows BLAS's general product is faster than its symmetric one
-    return Extended(first @ rest.T, (mixed + mixed.T) / 2)
+    same = first
+    if len(first) <= 16:  # on so few rows BLAS's general product is faster than its symmetric one
+        rest[:], same = first, rest
+    return Extended(first @ same.T, (mixed + mixed.T) / 2)
 
 
 def extended_gram(high: Floats, low: Floats) -> Extended:

@@ -35,10 +35,11 @@ class Noise:
     unit: Floats  # the relative precision that it arrived in
     cap: Floats  # the coarsest such precision that counts when this column is judged
 
-    def of(self, combinations: Floats, columns: Positions) -> Floats:
+    def of(self, combinations: Floats, columns: Positions | slice) -> Floats:
         """The squared noise in each of `combinations` (m, q), judged as those `columns`."""
         rounding = np.minimum(self.unit[:, None], self.cap[columns]) * self.size[:, None]
-        return np.square(combinations * (self.floor[:, None] + rounding)).sum(axis=0)
+        errors = combinations * (self.floor[:, None] + rounding)
+        return np.vecdot(errors, errors, axis=0)
 
     def select(self, columns: Positions) -> Noise:
         """The noise of some of the columns."""
@@ -111,7 +112,6 @@ def factorise(
     right from `fine`, which is `products` with further digits.
     """
     width = len(products)
-    everything = np.arange(width)
     sizes, change = products.diagonal(), None
     changed = np.zeros(width, bool)
     for _ in range(_MOST_ROUNDS):
@@ -120,10 +120,10 @@ def factorise(
         # What float64 leaves unknown in a pivot, and the pivot below which a column is dropped.
         cancelled = products.diagonal() @ np.square(local)
         doubtful = cancelled > allowed * pivots
-        if not kept.all():
-            dependent = pivots + cancelled / _BLIND <= noise.of(combinations, everything)
+        if not _all(kept):
+            dependent = pivots + cancelled / _BLIND <= noise.of(combinations, slice(None))
             doubtful = np.where(kept, doubtful, ~dependent)
-        if fine is not None and change is None and not doubtful.any():
+        if fine is not None and change is None and not np.count_nonzero(doubtful):
             return _polish(fine, kept, combinations, noise, centre)
         blind = bool((sizes @ np.square(combinations) > _BLIND * pivots)[kept].any())
         if (blind or doubtful.any()) and (extended := extend(blind)) is not None:
@@ -153,10 +153,24 @@ def _eliminate(
     Returns the columns kept, R, the combinations and the pivots. A run of columns is tried at
     once, and halved when it fails, so that the work stays in LAPACK.
     """
-    width = len(products)
+    width, sizes = len(products), products.diagonal()
+
+    def attempt(rest: Floats, left: Floats | None, run: slice) -> Any:
+        upper = _cholesky(rest)
+        if upper is None:
+            return None
+        root = upper.diagonal()
+        tried, pivots = np.linalg.inv(upper / root[:, None]), root * root
+        tried = tried if left is None else left @ tried
+        unknown = sizes @ np.square(tried) / _BLIND
+        blur = noise.of(tried if change is None else change @ tried, run)
+        return (upper, tried, pivots) if _all(pivots > np.maximum(unknown, blur)) else None
+
+    if found := attempt(products, None, slice(None)):
+        return np.ones(width, bool), *found
     kept, pivots = np.zeros(width, bool), np.zeros(width)
     triangle, combinations = np.zeros((width, width)), np.eye(width)
-    runs = [(0, width)]
+    runs = [(width // 2, width), (0, width // 2)] if width > 1 else [(0, 1)]
     while runs:
         start, stop = runs.pop()
         run, before = slice(start, stop), np.flatnonzero(kept[:start])
@@ -166,22 +180,18 @@ def _eliminate(
             known = _solve_triangular(square, products[before, run], transposed=True)
             triangle[before, run], left[before] = known, -_solve_triangular(square, known)
             rest = rest - known.T @ known
-        if (rest.diagonal() > 0).all():
-            upper = _cholesky(rest)
-            if upper is not None:
-                root = upper.diagonal()
-                tried = left @ np.linalg.inv(upper / root[:, None])
-                whole = tried if change is None else change @ tried
-                unknown = products.diagonal() @ np.square(tried) / _BLIND
-                if (root**2 > np.maximum(unknown, noise.of(whole, np.arange(start, stop)))).all():
-                    kept[run], pivots[run] = True, root**2
-                    triangle[run, run], combinations[:, run] = upper, tried
-                    continue
-        if stop - start == 1:
+        if _all(rest.diagonal() > 0) and (found := attempt(rest, left, run)):
+            kept[run], (triangle[run, run], combinations[:, run], pivots[run]) = True, found
+        elif stop - start == 1:
             pivots[start], combinations[:, run] = max(rest[0, 0], 0.0), left
         else:
             runs += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
     return kept, triangle[kept], combinations, pivots
+
+
+def _all(mask: Mask) -> bool:
+    """`mask.all()` at a third of the cost, which counts in a small fit."""
+    return np.count_nonzero(mask) == len(mask)
 
 
 def _polish(fine: Extended, kept: Mask, start: Floats, noise: Noise, centre: Floats) -> Factor:
@@ -194,14 +204,14 @@ def _polish(fine: Extended, kept: Mask, start: Floats, noise: Noise, centre: Flo
     rows[1, :width], rows[1, width, 0] = fine.low, 1.0
     rows /= scale
     applied = sharp_product(rows[0], rows[1], start * scale[:, None])
-    above = lower_mask(width).T
-    left = start.T @ np.where(above, applied[:width], 0.0)  # what each column keeps of earlier ones
+    above, index = lower_mask(width).T, kept.nonzero()[0]
+    left = start.T @ (applied[:width] * above)  # what each column keeps of earlier ones
     pivots = np.where(kept, left.diagonal(), 0.0)
     step = np.where(above.T, 0.0, left) / np.where(kept, pivots, np.inf)[:, None]
     applied -= applied @ step
-    triangle = np.where(above, applied[:width].T, 0.0)[kept] / np.sqrt(pivots[kept])[:, None]
-    combinations = start - start @ step
-    return Factor(np.flatnonzero(kept), triangle, combinations, pivots, applied[-1], noise, centre)
+    triangle = np.where(above, applied[:width].T, 0.0).take(index, 0)
+    triangle /= np.sqrt(pivots.take(index))[:, None]
+    return Factor(index, triangle, start - start @ step, pivots, applied[-1], noise, centre)
 
 
 def _cholesky(matrix: Floats) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.extensions import ExtensionArray
 
 from betahat.errors import DataError, OptionError, listing
 from betahat.numerics.arrays import Positions
@@ -23,7 +24,7 @@ _MOST_PERIODS = 2**53
 _SLACK = 0.01
 
 
-def periods(name: str, values: pd.Series, step: Step = None) -> Periods:
+def periods(name: str, values: NDArray[Any] | ExtensionArray, step: Step = None) -> Periods:
     """The period of each row of a whole time column, counted from 0; -1 where time is missing.
 
     Evenly spaced numbers, and dates on a yearly, quarterly, monthly or weekly grid, give their own
@@ -32,11 +33,10 @@ def periods(name: str, values: pd.Series, step: Step = None) -> Periods:
     "1h"), or "observed" to make neighbours of the times that occur.
     """
     check_step(step)
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
-        raw = values.to_numpy()
-        low, high = int(raw.min()), int(raw.max())
-        if high - low <= 4 * len(raw):  # a table of the times that occur is faster than hashing
-            offsets = np.subtract(raw, low, dtype=np.int64)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if high - low <= 4 * len(values):  # a table of the times that occur is faster than hashing
+            offsets = np.subtract(values, low, dtype=np.int64)
             seen = np.zeros(high - low + 1, bool)
             seen[offsets] = True
             if step in (None, 1, "observed") and seen.all():
@@ -44,7 +44,7 @@ def periods(name: str, values: pd.Series, step: Step = None) -> Periods:
             table = np.zeros(len(seen), np.int64)
             table[seen] = _of_numbers(name, np.flatnonzero(seen) + low, step)
             return table[offsets]
-    codes, distinct = pd.factorize(values)
+    codes, distinct = pd.factorize(pd.Series(values, copy=False))
     if not len(distinct):
         return np.full(len(values), -1, np.int64)
     # Two spellings of one time must meet, so the parsed times are coded once more.

@@ -156,6 +156,11 @@ class Source(ABC):
         return False
 
     @property
+    def from_file(self) -> bool:
+        """Whether the rows have to be read from a file or a query, or were for this fit."""
+        return self.streamed
+
+    @property
     def gaps(self) -> Mapping[str, bool]:
         """Whether a column has a null, where that is known without reading it."""
         return {}

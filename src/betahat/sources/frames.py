@@ -21,7 +21,7 @@ class PandasTable(MemoryTable):
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame.copy(deep=not _COPY_ON_WRITE and frame.size <= SMALL_CELLS)
-        self.names = list(map(str, frame.columns.tolist()))
+        self.names = _names(frame.columns)
         self.index = self.frame.index
         levels = (name for name in self.index.names if isinstance(name, str))
         self.index_names = [name for name in levels if name not in self.names]
@@ -33,13 +33,21 @@ class PandasTable(MemoryTable):
         return {name: self._column(places[name]) for name in names}
 
     def _column(self, place: int) -> Column:
-        if place >= len(self.frame.columns):
+        if self.index_names and place >= len(self.frame.columns):
             return from_pandas(self.frame.index.get_level_values(self.names[place]))
         # Making a Series of each column would be a fifth of a small fit, so take the array itself.
         array = getattr(self.frame, "_get_column_array", lambda place: None)(place)
         if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
             return array
+        if isinstance(array, pd.arrays.ArrowStringArray | pd.Categorical):
+            return array
         return from_pandas(self.frame.iloc[:, place])
+
+
+def _names(columns: pd.Index) -> list[str]:
+    held = columns.array
+    arrow = isinstance(held, pd.arrays.ArrowStringArray)  # which pandas lists one cell at a time
+    return list(map(str, held.__arrow_array__().to_pylist() if arrow else columns.tolist()))
 
 
 class ArrowTable(MemoryTable):

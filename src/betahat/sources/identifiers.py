@@ -16,7 +16,7 @@ from betahat.numerics.threads import map_ordered
 from betahat.sources.columns import Column, numbers
 
 _STEP = 2**18
-_SHORT = 2048  # rows that are sorted sooner than anything cleverer is set up
+_GLANCE = 4096
 _LONG = 2**22  # rows from which coding alone repays loading numba
 
 
@@ -41,9 +41,6 @@ def factorise(column: Column) -> Identifier:
         return Identifier(codes, column.categories[present], in_order)
     if column.dtype.kind in "iuf" and len(column):
         column = numbers(column)
-        if len(column) <= _SHORT and column.dtype.kind == "i":
-            levels, inverse = np.unique(column, return_inverse=True)
-            return Identifier(inverse.astype(np.int32), pd.Index(levels.astype(np.int64)))
         if found := _by_table(column):
             return found
     if _compiled(len(column)) and (hashed := _by_hash(column)):
@@ -57,7 +54,7 @@ def factorise(column: Column) -> Identifier:
 
 def _compiled(rows: int) -> bool:
     """Whether kernels repay their loading. They give the codes that NumPy and pandas give."""
-    return rows >= (_STEP if "betahat.numerics.kernels" in sys.modules else _LONG)
+    return rows >= (_STEP // 16 if "betahat.numerics.kernels" in sys.modules else _LONG)
 
 
 def _runs(count: int) -> list[slice]:
@@ -81,6 +78,31 @@ def _by_hash(column: Column) -> tuple[Codes, Positions] | None:
 def _by_table(values: NDArray[Any]) -> Identifier | None:
     """Code whole numbers that lie close together, in the order of their values."""
     most = min(4 * len(values) + 1024, 2**31)
+    short = len(values) <= _STEP and values.dtype.kind != "f"
+    found = _offsets(values, most) if short else _offsets_in_runs(values, most)
+    if found is None:
+        return None
+    codes, low, high = found
+    codes, present, in_order = _compact(codes, high - low + 1)
+    if isinstance(present, slice) and values.dtype.kind != "f":
+        return Identifier(codes, pd.RangeIndex.from_range(range(low, high + 1)), in_order)
+    levels = np.arange(low, high + 1)[present]
+    return Identifier(
+        codes, pd.Index(levels * 1.0 if values.dtype.kind == "f" else levels), in_order
+    )
+
+
+def _offsets(values: NDArray[Any], most: int) -> tuple[Codes, int, int] | None:
+    """Integers less the least, with the least and the greatest; None if those are `most` apart."""
+    low, high = int(values.min()), int(values.max())
+    if high - low >= most or max(-low, high) >= 2**62:
+        return None
+    codes = np.empty(len(values), np.int32)
+    return np.subtract(values, low, codes, dtype=np.int64, casting="unsafe"), low, high
+
+
+def _offsets_in_runs(values: NDArray[Any], most: int) -> tuple[Codes, int, int] | None:
+    """The same for floats, and for long columns, which are read once."""
     some = values[:: len(values) // 1024 + 1]
     base = min(some.min(), values[:_STEP].min()).item()  # nearly always the least of all
     if not some.max().item() - base < most or not abs(base) < 2**62:
@@ -107,13 +129,7 @@ def _by_table(values: NDArray[Any]) -> Identifier | None:
         return None
     if low < base:
         codes += np.int32(base - low)
-    codes, present, in_order = _compact(codes, int(high - low) + 1)
-    if len(present) == high - low + 1 and values.dtype.kind != "f":
-        return Identifier(codes, pd.RangeIndex(low, high + 1), in_order)
-    levels = np.asarray(present) + low
-    return Identifier(
-        codes, pd.Index(levels * 1.0 if values.dtype.kind == "f" else levels), in_order
-    )
+    return codes, int(low), int(high)
 
 
 def _steps(codes: Codes) -> int | None:
@@ -127,30 +143,29 @@ def _steps(codes: Codes) -> int | None:
 
         return id_kernels.steps(own)
 
-    if count(slice(0, 4096))[1]:
-        return None
-    rises, falls = np.sum([(0, 0), *map_ordered(count, _runs(len(codes)))], axis=0)
+    rises, falls = count(slice(0, _GLANCE))
+    if not falls and len(codes) > _GLANCE:
+        rises, falls = map(sum, zip(*map_ordered(count, _runs(len(codes)))))
     return None if falls else int(rises)
 
 
-def _compact(codes: Codes, span: int) -> tuple[Codes, Positions | pd.RangeIndex, bool]:
+def _compact(codes: Codes, span: int) -> tuple[Codes, Positions | slice, bool]:
     """Renumber codes in 0..span-1, in place, so that each occurs.
 
     Returns them, the old codes that occur, and whether they never fall.
     """
     rises = _steps(codes)
     if rises == span - 1 and len(codes):
-        return codes, pd.RangeIndex(span), True
+        return codes, slice(span), True
     seen, compiled = np.zeros(span, bool), _compiled(len(codes))
     if compiled:
         from betahat.sources import id_kernels
 
     def mark(rows: slice) -> None:
-        if span > _STEP or not seen.all():
-            if compiled:
-                id_kernels.mark(codes[rows], seen)
-            else:
-                seen[codes[rows]] = True
+        if compiled:
+            id_kernels.mark(codes[rows], seen)
+        else:
+            seen[codes[rows].astype(np.intp)] = True
 
     def renumber(rows: slice) -> None:
         if compiled:
@@ -158,10 +173,15 @@ def _compact(codes: Codes, span: int) -> tuple[Codes, Positions | pd.RangeIndex,
         else:
             codes[rows] = rank.take(codes[rows])
 
-    mark(slice(32 * span if 32 * span < _STEP else 0))  # few levels are all seen early
-    if not seen.all():
+    def complete() -> bool:
+        return np.count_nonzero(seen) == span
+
+    early = min(16 * span, _STEP)  # few levels are all seen early
+    mark(slice(early))
+    if early < len(codes) and not complete():
         list(map_ordered(mark, _runs(len(codes))))
-    if not seen.all():
-        rank = np.cumsum(seen, dtype=np.int32) - 1
-        list(map_ordered(renumber, _runs(len(codes))))
+    if complete():
+        return codes, slice(span), rises is not None
+    rank = np.cumsum(seen, dtype=np.int32) - 1
+    list(map_ordered(renumber, _runs(len(codes))))
     return codes, np.flatnonzero(seen), rises is not None

@@ -113,6 +113,10 @@ class MemorySource(Source):
         return [0, *np.cumsum(counts).tolist()]
 
     @property
+    def from_file(self) -> bool:
+        return self.table is not None and self.table.owned
+
+    @property
     def count(self) -> int:
         return self._starts[-1]
 
@@ -210,7 +214,7 @@ class MemorySource(Source):
         return self.identifiers[name].codes
 
     def unfiltered(self) -> Source:
-        return replace(self, mask=None, identifiers={})
+        return self if self.mask is None else replace(self, mask=None, identifiers={})
 
     def narrow(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self.mask is None else values[self.mask]

@@ -24,12 +24,22 @@ def bartlett_sum(scores: Floats, times: Periods, lag: int, compiled: bool = Fals
 
         scores, times = np.require(scores, None, ["C", "W"]), np.require(times, None, ["C", "W"])
         return sum_kernels.window_products(scores, times, lag + 1) / (lag + 1)
-    running = np.zeros((len(scores), len(times) + 1))
+    count = len(times)
+    if count and lag < count and times[-1] - times[0] == count - 1:  # no period is missing
+        running = np.zeros((len(scores), count + 2 * lag + 1))
+        running[:, lag + 1 : lag + 1 + count] = scores
+        running = running.cumsum(axis=1)
+        sums = running[:, lag + 1 :] - running[:, : count + lag]
+        return sums @ sums.T / (lag + 1)
+    running = np.zeros((len(scores), count + 1))
     np.cumsum(scores, axis=1, out=running[:, 1:])
-    changes = np.unique(np.concatenate([times, times + lag + 1]))
-    entered, left = (np.searchsorted(times, changes[:-1] - d, "right") for d in (0, lag + 1))
+    changes = np.concatenate([times, times + lag + 1])
+    order = changes.argsort(kind="stable")  # two sorted runs, which this merges
+    entered = (order[:-1] < count).cumsum()
+    left = np.arange(1, 2 * count) - entered
     sums = running.take(entered, axis=1) - running.take(left, axis=1)
-    return (sums * np.diff(changes)) @ sums.T / (lag + 1)
+    changes = changes[order]
+    return (sums * (changes[1:] - changes[:-1])) @ sums.T / (lag + 1)
 
 
 def stretch(scores: Floats, times: Periods, lag: int) -> Stretch:
