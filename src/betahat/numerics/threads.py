@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -96,7 +97,8 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _controller() -> Any:
+def _controller(with_scipy: bool) -> Any:
+    """SciPy brings a BLAS of its own, which can be found only once it is loaded."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -107,7 +109,7 @@ def single_blas() -> Iterator[None]:
     """Hold BLAS to one thread, while our own threads each call it."""
     with _limit.lock:
         if not _limit.holders:
-            _limit.limiter = _controller().limit(limits=1)
+            _limit.limiter = _controller("scipy.linalg" in sys.modules).limit(limits=1)
         _limit.holders += 1
     try:
         yield
