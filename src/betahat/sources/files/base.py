@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import io
-import lzma
 import os
 import stat
 import sys
@@ -13,6 +10,7 @@ import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain, islice
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -24,13 +22,6 @@ from betahat.sources.files.options import File, option
 
 Piece = Callable[[], pa.Table]
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    b"\x04\x22\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "lz4"),
-}
 _TITLES = {"csv": "text", "spss": "SPSS", "sas": "SAS"}
 
 
@@ -106,19 +97,22 @@ class Stored:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The bytes as a stream, decompressed."""
+        from xopen import xopen
+
         with ExitStack() as stack:
-            with self._reachable():
-                raw = stack.enter_context(
-                    open(self.path, "rb") if self.held is None else io.BytesIO(self.held)  # noqa: SIM115
-                )
-            start = raw.read(8)
-            raw.seek(0)
-            stream = raw
-            if self.path.lower().endswith(".zip"):
-                stream = self._member(stack.enter_context(zipfile.ZipFile(raw)))
-            for magic, decompress in _DECOMPRESSORS.items():
-                if start.startswith(magic):
-                    stream = decompress(raw)
+            raw: Any = io.BytesIO(self.held or b"")
+            if self.held is None:
+                with self._reachable():
+                    named = stack.enter_context(open(self.path, "rb", buffering=0))
+                # Given no name, xopen goes by the content: a browser may unpack a .gz in place.
+                raw = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+            match self.file.compression:
+                case ".zip":
+                    stream = self._member(stack.enter_context(zipfile.ZipFile(raw)))
+                case ".lz4":
+                    stream = pa.CompressedInputStream(raw, "lz4")
+                case _:
+                    stream = xopen(raw, "rb", threads=0)
             yield stack.enter_context(stream)
 
     def _member(self, archive: zipfile.ZipFile) -> Any:
@@ -134,9 +128,11 @@ class Stored:
 
     def seekable(self) -> str | io.BytesIO:
         """The path, or the bytes in memory where a library could not seek in the file itself."""
+        if self.held is None and not self.file.compression:
+            with self._reachable(), open(self.path, "rb", buffering=0):
+                return self.path
         with self.open() as stream:
-            plain = isinstance(stream, io.BufferedReader)
-            return self.path if plain else io.BytesIO(stream.read())
+            return io.BytesIO(stream.read())
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:
@@ -196,7 +192,10 @@ class Reader(ABC):
 
     def _parts(self, columns: Sequence[str], identifiers: Collection[str]) -> list[pa.Table]:
         with self.stored.guard():
-            parts = list(map_ordered(lambda piece: piece(), self.pieces(columns, identifiers)))
+            pieces = self.pieces(columns, identifiers)
+            first = list(islice(pieces, 2))  # a list of one is run on this thread
+            every = chain(first, pieces) if len(first) > 1 else first
+            parts = list(map_ordered(lambda piece: piece(), every))
         if not any(part.num_rows for part in parts):
             raise DataError(f"{self.file.name} has column names but no rows of data.")
         return parts

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,11 +14,19 @@ from numpy.typing import NDArray
 
 from betahat.errors import DataError
 from betahat.sources.files import dates, numbers
-from betahat.sources.files.missing import blank_codes, present
+from betahat.sources.files.missing import blank_codes, present, spellings
 from betahat.sources.files.numbers import first, matches
 from betahat.sources.files.options import File, option
 
 PLAIN_INTEGER = r"^(?:0|-?[1-9]\d{0,17})$"
+_INTEGERS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,17}+)\n)++")
+_DECIMALS = {  # lines of numbers with this mark, and a fraction that cannot be a group of three
+    mark: (
+        re.compile(rf"(?:-?+[0-9]++(?:[{mark}][0-9]++)?+(?:[eE][+-]?[0-9]++)?+\n)++"),
+        re.compile(rf"[{mark}](?![0-9]{{3}}[^0-9])"),
+    )
+    for mark in ".,"
+}
 _TRUE = ("true", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "falsch", "faux", "falso")
 _STATES_AND_PROVINCES = frozenset(
@@ -54,6 +63,20 @@ class Rows:
         kept = np.flatnonzero(keep)
         columns = {position: cells.take(kept) for position, cells in self.columns.items()}
         return Rows(columns, lambda row: self.line(int(kept[row])), self.place)
+
+
+def plain_rule(cells: Iterable[str], file: File, as_text: bool) -> Rule | None:
+    """`choose_rule` for bare numbers, most columns, without the millisecond that it takes."""
+    values = set(cells).difference(spellings(file, text=as_text))
+    text = "\n".join(values) + "\n"
+    if text.count("\n") != len(values):
+        return None
+    if _INTEGERS.fullmatch(text):
+        return Rule("text", True) if as_text else Rule("number", True, file.decimal)
+    for mark, (decimals, proof) in () if as_text else _DECIMALS.items():
+        if decimals.fullmatch(text) and proof.search(text):
+            return Rule("number", False, file.decimal or mark)
+    return None
 
 
 def choose_rule(cells: pa.Array, file: File, as_text: bool) -> Rule | None:
@@ -142,19 +165,32 @@ def first_bytes(cells: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
 
 
 def _texts(cells: pa.Array, whole: bool, file: File, fault: numbers.Fault) -> pa.Array:
-    """Trimmed text; or integers, where they lose nothing, since those are far quicker to code."""
-    if whole and not file.missing:
+    """Trimmed text as a dictionary; or integers, where they lose nothing, which code faster."""
+    if whole:
         lead, length = first_bytes(cells)
         plain = (length == 1) | ((lead != ord("0")) & (length <= 18))
-        if plain.all() and pc.ascii_is_decimal(cells).true_count == len(cells):
-            return cells.cast(pa.int64())
+        plain = pc.and_(pc.ascii_is_decimal(cells), pa.array(plain)).fill_null(False)
+        others = cells.filter(pc.invert(plain))
+        if not len(others):
+            digits = cells
+        elif set(others.unique().to_pylist()).issubset(spellings(file, text=True)):
+            digits = pc.if_else(plain, cells, None)
+        else:
+            digits = None
+        if digits is not None:
+            return blank_codes(digits.cast(pa.int64()), file)
     coded = cells.dictionary_encode()
     words = present(coded.dictionary, file, text=True)
     if words.null_count and "NA" not in file.missing:
         _refuse_namibia(cells, coded.dictionary, words, fault)
     if whole and matches(words, PLAIN_INTEGER).true_count == len(words) - words.null_count:
-        words = blank_codes(words.cast(pa.int64()), file)
-    return words.take(coded.indices)
+        return blank_codes(words.cast(pa.int64()), file).take(coded.indices)
+    if not words.null_count:
+        return pa.DictionaryArray.from_arrays(coded.indices, words, safe=False)
+    tidy = words.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(
+        tidy.indices.take(coded.indices), tidy.dictionary, safe=False
+    )
 
 
 def _refuse_namibia(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +22,11 @@ _ABOVE_12 = r"(?:1[3-9]|[23]\d)"
 def look_like_dates(cells: pa.Array) -> pa.Array:
     """Which cells are written as dates."""
     return matches(cells, f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
+
+
+def has_year_last(cell: str) -> bool:
+    """Whether a cell is a date such as 01/02/2024, whose meaning depends on the order."""
+    return re.match(_YEAR_LAST, cell.strip()) is not None
 
 
 def evident_order(cells: pa.Array) -> str | None:

@@ -12,13 +12,14 @@ import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import chain, islice, takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from betahat.errors import DataError
+from betahat.numerics.threads import thread_count
 from betahat.sources.files import lines
 from betahat.sources.files.base import Piece
 from betahat.sources.files.cells import Rows, Rule, is_blank
@@ -34,6 +35,8 @@ from betahat.sources.files.written import SAMPLE_ROWS, WrittenReader
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _LEAST_SAMPLE = 30  # lines, however wide
+_BLOCK_BYTES = 1 << 18  # what Arrow parses at a time, so that it stays in the processor's cache
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class DelimitedReader(WrittenReader):
@@ -43,22 +46,23 @@ class DelimitedReader(WrittenReader):
         super().__init__(file)
         with self.stored.guard():
             self.encoding = lines.encoding_of(self.stored)
-            with closing(self._stretches()) as stretches:  # type: ignore[type-var]
-                data = next(stretches).data
-            self._read_top(data, wanted)
+            top = lines.stretches(self.stored, self.encoding, size=lines.TOP_BYTES)
+            with closing(top):  # type: ignore[type-var]
+                self._read_top(chain.from_iterable(_physical_lines(s.data) for s in top), wanted)
 
     def _stretches(self) -> Iterator[Stretch]:
-        return lines.stretches(self.stored, self.encoding)
+        """The lines under the header."""
+        return lines.stretches(self.stored, self.encoding, self.header_bytes)
 
-    def _read_top(self, data: bytearray, wanted: Collection[str]) -> None:
+    def _read_top(self, text: Iterator[str], wanted: Collection[str]) -> None:
         file = self.file
         raw, size = [], 0
-        for line in islice(_physical_lines(data), (file.header or SEARCHED_ROWS) + SAMPLE_ROWS):
+        for line in islice(text, (file.header or SEARCHED_ROWS) + SAMPLE_ROWS):
             raw.append(line)
             size += len(line)
             if size > _SAMPLE_BYTES and len(raw) > (file.header or 0) + _LEAST_SAMPLE:
                 break
-        top = [line.encode("utf-8", "surrogateescape").decode(errors="replace") for line in raw]
+        top = [line if line.isascii() else _UNDECODED.sub("\ufffd", line) for line in raw]
         if not any(line.strip() for line in top):
             raise DataError(f"{file.name} is empty.")
         if top[0].lstrip().startswith(("<!", "<?xml", "<html", '{"', "[{", "{\n", "[\n")):
@@ -75,6 +79,7 @@ class DelimitedReader(WrittenReader):
         self.header_bytes = len(
             "".join(raw[: self.header_lines]).encode("utf-8", "surrogateescape")
         )
+        self.block_bytes = max(_BLOCK_BYTES, 256 * size // len(raw))
         sample: list[list[str]] = []
         with suppress(csv.Error):  # reported, with its line, when the rows are read
             for row in reader:
@@ -115,18 +120,15 @@ class DelimitedReader(WrittenReader):
             types[self._position(name)] = _direct_type(rule, mark)
         watched = self.watched
         if stretch.last:
-            tail = self._body(stretch)[-_SAMPLE_BYTES:].tobytes().decode(errors="replace")
-            filled = [line for line in tail.splitlines() if line.strip(f" {self.sep}")]
+            tail = stretch.data[-self.block_bytes // 8 :].decode(errors="replace").splitlines()
+            filled = (line for line in reversed(tail) if line.strip(f" {self.sep}"))
             with suppress(csv.Error):
-                labelled = labelled_positions(self._csv(iter(filled[-LAST_ROWS:])))
+                labelled = labelled_positions(self._csv(reversed([*islice(filled, LAST_ROWS)])))
                 labelled &= set(range(len(self.header)))
                 types |= dict.fromkeys(labelled, pa.string())
                 watched = watched | labelled
         rows = self._rows(stretch, types, mark)
         return self._table(self._observations(rows, watched, stretch.last), rules)
-
-    def _body(self, stretch: Stretch) -> memoryview:
-        return memoryview(stretch.data)[0 if stretch.index else self.header_bytes :]
 
     def _rows(self, stretch: Stretch, types: dict[int, pa.DataType], mark: str) -> Rows:
         """The stretch's rows that are not blank, typed as `types` hopes or else as text."""
@@ -155,15 +157,17 @@ class DelimitedReader(WrittenReader):
         self, stretch: Stretch, types: dict[int, pa.DataType], mark: str
     ) -> dict[int, pa.Array] | None:
         """Columns as Arrow parses them, or None where its reading might not be the right one."""
-        body = self._body(stretch)
-        quoted = b'"' in stretch.data
-        if self.sep == " " or (quoted and f'{self.sep} "'.encode() in stretch.data):
+        body = stretch.data
+        quoted = b'"' in body
+        if self.sep == " " or (quoted and lines.has_padded_quote(body, self.sep)):
             return None
+        # A file's only stretch is parsed on the caller's thread, which leaves the others idle.
+        threads = stretch.last and not stretch.index and thread_count() >= pa.cpu_count()
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(body)),
             pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=len(body) + 1,
+                use_threads=threads and len(body) > self.block_bytes,
+                block_size=self.block_bytes,
                 column_names=list(map(str, range(len(self.header)))),
             ),
             pyarrow.csv.ParseOptions(delimiter=self.sep, quote_char='"' if quoted else False),
@@ -179,7 +183,7 @@ class DelimitedReader(WrittenReader):
             ended = body[-1:] == b"\n"
             if lines.count(body, b"\n") + (not ended) != table.num_rows:
                 return None
-            if stretch.last and stretch.data.count(b'"', stretch.data.rfind(b"\n", 0, -1) + 1) % 2:
+            if stretch.last and body.count(b'"', body.rfind(b"\n", 0, -1) + 1) % 2:
                 return None
         parsed = {at: table[str(at)] for at in types}
         columns = {
@@ -195,7 +199,7 @@ class DelimitedReader(WrittenReader):
         if not functools.reduce(pc.and_, map(is_blank, columns.values())).true_count:
             return False
         bare = rf'[\r\n][{re.escape(self.sep)} \t"]+(?:[\r\n]|$)'.encode()
-        return re.search(bare, b"\n" + self._body(stretch)) is not None
+        return re.search(bare, b"\n" + stretch.data) is not None
 
     def _by_line(self, stretch: Stretch, positions: list[int]) -> dict[int, pa.Array]:
         cells: dict[int, list[str]] = {at: [] for at in positions}
@@ -206,14 +210,14 @@ class DelimitedReader(WrittenReader):
             return {at: pa.array(column, pa.string()) for at, column in cells.items()}
         except UnicodeError:
             for (line, _), *row in zip(self._records(stretch), *cells.values()):
-                if re.search("[\udc80-\udcff]", "".join(row)):
+                if _UNDECODED.search("".join(row)):
                     place = self._place(line + self._lines_before(stretch))
                     raise lines.wrong_encoding(place, self.encoding) from None
             raise
 
     def _records(self, stretch: Stretch) -> Iterator[tuple[int, list[str]]]:
         """Each row of data with its line in the stretch, from 1. Malformed rows are refused."""
-        text = list(_physical_lines(self._body(stretch)))
+        text = list(_physical_lines(stretch.data))
         reader = self._csv(iter(text))
         start, blank_before = 0, False
         notes: list[tuple[int, list[str]]] = []
@@ -265,15 +269,15 @@ class DelimitedReader(WrittenReader):
 
     def _lines_before(self, stretch: Stretch) -> int:
         """Counted only for a message, by reading the file again."""
-        earlier = islice(self._stretches(), stretch.index)
-        return sum(len(s.data.splitlines()) for s in earlier) or self.header_lines
+        earlier = takewhile(lambda other: other.index < stretch.index, self._stretches())
+        return self.header_lines + sum(len(other.data.splitlines()) for other in earlier)
 
     def _place(self, line: int, position: int | None = None) -> str:
         name = "" if position is None else self.header[position]
         return f"{self.file.name}, line {line}" + (f", column {name!r}" if name else "")
 
 
-def _physical_lines(data: bytearray | memoryview) -> Iterator[str]:
+def _physical_lines(data: bytearray) -> Iterator[str]:
     """Lines with their ends. Bytes that are not UTF-8 matter only in a cell that is used."""
     return io.TextIOWrapper(io.BytesIO(data), "utf-8", "surrogateescape", newline="")
 

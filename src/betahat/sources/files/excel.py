@@ -46,7 +46,7 @@ class ExcelReader(WrittenReader):
         # Parsing is the slow part and takes the whole sheet, so the first read reuses it.
         self._unread: dict[int, list[Any]] | None = self._body(grid)
         first = list(self._unread.values())[:SAMPLE_ROWS]
-        self.typed_sample = [[cell for cell in row if isinstance(cell, str)] for row in first]
+        self.typed_sample = [[cell for cell in row if type(cell) is str] for row in first]
         self._start(column_names(top[at], wanted), (list(map(_shown, row)) for row in first))
 
     def _workbook(self) -> CalamineWorkbook:
@@ -74,7 +74,8 @@ class ExcelReader(WrittenReader):
         most = 0
         for name in names:
             if grid := _grid(book, name):
-                found = max(mentions(row, wanted) for row in _top(grid, file))
+                top = _top(grid, file) if len(names) > 1 else [[]]  # one sheet needs no search
+                found = max(mentions(row, wanted) for row in top)
                 if found > most:
                     best, most = [], found
                 if found == most:
@@ -94,7 +95,7 @@ class ExcelReader(WrittenReader):
         return {
             number: row
             for number, row in enumerate(grid[self.header_row :], self.header_row + 1)
-            if number not in skipped and any(not isinstance(c, str) or c.strip() for c in row)
+            if number not in skipped and _holds_anything(row)
         }
 
     def _written_as_text(self) -> Iterable[Sequence[str]]:
@@ -117,13 +118,18 @@ class ExcelReader(WrittenReader):
     def _piece(self, body: dict[int, list[Any]], rules: dict[str, Rule]) -> pa.Table:
         grid = list(body.values())
         watched = self.watched | labelled_positions(list(map(_shown, r)) for r in grid[-LAST_ROWS:])
-        shown = {
-            at: pa.array([_shown(row[at]) for row in grid], pa.string())
-            for at in watched.union(map(self._position, rules))
-        }
+        numeric = {self._position(name) for name, rule in rules.items() if rule.kind == "number"}
+        shown = {}
+        for at in watched.union(map(self._position, rules)):
+            cells = [row[at] for row in grid]
+            if at in numeric:  # a stored number needs no spelling, but its cell is not blank
+                cells = ["0" if type(cell) is float else cell for cell in cells]
+            texts = [cell if type(cell) is str else _shown(cell) for cell in cells]
+            shown[at] = pa.array(texts, pa.string())
         rows = Rows(shown, list(body).__getitem__, self._place)
         rows = self._observations(rows, watched, last=True)
-        grid = [body[rows.line(row)] for row in range(len(rows))]
+        if len(rows) < len(grid):
+            grid = [body[rows.line(row)] for row in range(len(rows))]
         columns = {}
         for name, rule in rules.items():
             at = self._position(name)
@@ -135,12 +141,15 @@ class ExcelReader(WrittenReader):
 
     def _numbers(self, rows: Rows, position: int, cells: list[Any], rule: Rule) -> pa.Array:
         """Numbers as the sheet stores them; only those that were typed as text need parsing."""
-        stored = pa.array([c if type(c) in (int, float) else None for c in cells], pa.float64())
-        text = pc.if_else(stored.is_null(), rows.columns[position], None)
-        mark = self.file.decimal or numbers.evident_mark(present(text, self.file, text=False))
-        typed = replace(rows, columns={**rows.columns, position: text})
-        parsed = convert(typed, position, replace(rule, mark=mark or self._file_mark()), self.file)
-        values = pc.coalesce(blank_codes(stored, self.file), parsed.cast(pa.float64(), safe=False))
+        stored = pa.array([c if type(c) in (float, int) else None for c in cells], pa.float64())
+        values = blank_codes(stored, self.file)
+        if stored.null_count:
+            text = pc.if_else(stored.is_null(), rows.columns[position], None)
+            mark = self.file.decimal or numbers.evident_mark(present(text, self.file, text=False))
+            typed = replace(rows, columns={**rows.columns, position: text})
+            rule = replace(rule, mark=mark or self._file_mark())
+            parsed = convert(typed, position, rule, self.file)
+            values = pc.coalesce(values, parsed.cast(pa.float64(), safe=False))
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
         return values if whole.false_count else values.cast(pa.int64())
 
@@ -168,14 +177,21 @@ def _grid(book: CalamineWorkbook, name: str) -> Grid:
     return grid
 
 
+def _holds_anything(row: list[Any]) -> bool:
+    for cell in row:  # noqa: SIM110 (a generator for each row takes four times as long)
+        if type(cell) is not str or cell.strip():
+            return True
+    return False
+
+
 def _top(grid: Grid, file: File) -> list[list[str]]:
     return [[_shown(cell).strip() for cell in row] for row in grid[: file.header or SEARCHED_ROWS]]
 
 
 def _shown(cell: Any) -> str:
     """A cell as text that loses nothing."""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18:
-        return str(int(cell))
+    if type(cell) is float:
+        return str(int(cell) if cell.is_integer() and abs(cell) < 1e18 else cell)
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
     return str(cell)

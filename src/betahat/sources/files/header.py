@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 SEARCHED_ROWS = 200
 _MARKS = ',;\t|"'
@@ -13,6 +13,12 @@ _MARKS = ',;\t|"'
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFKC", " ".join(name.split())).casefold()
+
+
+def _mention(folded: Iterable[str]) -> Callable[[str], object]:
+    """A search for any of these names in a line. Most lines are data, and it rules them out."""
+    search = re.compile("|".join(map(re.escape, sorted(folded)))).search
+    return lambda line: search(_folded(line))
 
 
 def mentions(cells: Sequence[str], wanted: Collection[str]) -> int:
@@ -23,8 +29,11 @@ def mentions(cells: Sequence[str], wanted: Collection[str]) -> int:
 def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> int:
     """The index of the row with most wanted names; of those the fullest, then the first."""
 
+    mention = _mention(map(_folded, wanted))
+
     def merit(at: int) -> tuple[int, int]:
-        return mentions(rows[at], wanted), sum(map(bool, rows[at]))
+        row = rows[at]
+        return mentions(row, wanted) if mention(" ".join(row)) else 0, sum(map(bool, row))
 
     return max(range(len(rows)), key=merit)
 
@@ -44,7 +53,9 @@ def header_line(lines: Sequence[str], wanted: Collection[str]) -> int:
         found = len(parts.intersection(map(str.strip, cells)))
         return 2 * found if found else words, bool(cells), len(cells)
 
-    best = max(range(len(lines)), key=merit)
+    mention = _mention(names | parts)
+    likely = (at for at, line in enumerate(lines) if mention(line))
+    best = max(likely, key=merit, default=0)
     if merit(best)[0]:
         return best
     # With nothing to go by, take the first row that is as wide as the table.
@@ -66,6 +77,8 @@ def column_names(cells: Sequence[str], wanted: Collection[str]) -> list[str]:
     if exact.intersection(wanted):
         # Beside names that match, capitals that only the formula has are a slip in the formula.
         spelt = {key: name for key, name in spelt.items() if name.lower() not in exact}
+    if not spelt:
+        return names
     return [
         spelt.get(_folded(name), name) if claims[_folded(name)] == 1 else name for name in names
     ]

@@ -1,12 +1,15 @@
-"""Stata, SPSS and SAS files, read by ReadStat, with their labels and missing-value codes."""
+"""Stata, SPSS and SAS files, with their labels and missing-value codes."""
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyreadstat
@@ -19,6 +22,10 @@ from betahat.sources.files.options import File
 
 _BY_EXTENSION = {".por": "read_por", ".xpt": "read_xport"}
 _BY_FORMAT = {"stata": "read_dta", "spss": "read_sav", "sas": "read_sas7bdat"}
+_NUMBER_FORMAT = re.compile(r"%-?[0-9.,]+[efg]c?")
+_CHUNK_CELLS = 1 << 18
+_MANY_ROWS = 5000  # from here on, pandas repays the time that it takes to open a Stata file
+_WIDEST = 12  # times the columns in use: pandas copies all the columns, and ReadStat skips them
 
 
 class LabelledReader(Reader):
@@ -41,6 +48,7 @@ class LabelledReader(Reader):
         self.labels = {name: label for name, label in zip(header, meta.column_labels) if label}
         self.value_labels: dict[str, dict[Any, str]] = meta.variable_value_labels
         self.storage: dict[str, str] = meta.readstat_variable_types
+        self.formats: dict[str, str] = meta.original_variable_types
         self.row_count: int | None = meta.number_rows
 
     def _load(self, **options: Any) -> tuple[dict[str, Any], Any]:
@@ -76,7 +84,9 @@ class LabelledReader(Reader):
     def _piece(self, columns: Sequence[str], identifiers: Collection[str]) -> pa.Table:
         stored = {name: self.stored_names[self._position(name)] for name in columns}
         with self.stored.guard():
-            data, _ = self._load(usecols=list(stored.values()))
+            data = self._stata_numbers(list(dict.fromkeys(stored.values())))
+            if rest := [own for own in stored.values() if own not in data]:
+                data |= self._load(usecols=rest)[0]
             table = pa.table(
                 {
                     name: self._column(own, data[own], name in identifiers)
@@ -89,6 +99,36 @@ class LabelledReader(Reader):
                 f"{self.row_count:,} rows. Copy or save it again."
             )
         return table
+
+    def _stata_numbers(self, names: list[str]) -> dict[str, Any]:
+        """Those of the columns that pandas reads as ReadStat does, and five times as fast.
+
+        ReadStat makes an object of each value. Text and dates are left to it all the same, since
+        pandas takes no encoding and has other dates.
+        """
+        plain = [
+            name
+            for name in names
+            if self.storage[name] != "string" and _NUMBER_FORMAT.fullmatch(self.formats[name] or "")
+        ]
+        if (
+            self.file.kind != "stata"
+            or self.file.encoding
+            or not "".join(plain).isascii()
+            or (self.row_count or 0) < _MANY_ROWS
+            or len(self.stored_names) > _WIDEST * len(plain)
+        ):
+            return {}
+        with pd.read_stata(
+            self.stored.seekable(),
+            columns=plain,
+            convert_dates=False,
+            convert_categoricals=False,
+            compression=None,
+            chunksize=max(_CHUNK_CELLS // len(self.stored_names), _MANY_ROWS),
+        ) as reader:
+            chunks = list(reader)
+        return {name: np.concatenate([c[name] for c in chunks], dtype=float) for name in plain}
 
     def _column(self, name: str, cells: Any, identifier: bool) -> pa.Array:
         values = pa.array(cells, from_pandas=True)

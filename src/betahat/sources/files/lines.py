@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +16,7 @@ from betahat.sources.files.base import Stored
 from betahat.sources.files.options import option
 
 STRETCH_BYTES = 1 << 22
+TOP_BYTES = 1 << 15  # the size of a stretch where only the first lines are wanted
 LONGEST_LINE = 1 << 26
 # A table has too little prose to tell the other code pages apart; those take `encoding=`.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -47,30 +47,47 @@ def encoding_of(stored: Stored) -> str:
     return found["encoding"]
 
 
-def count(data: bytearray | memoryview, byte: bytes) -> int:
+def count(data: bytearray, byte: bytes) -> int:
     """`data.count(byte)`, several times quicker and without holding the interpreter's lock."""
     view, step = np.frombuffer(data, np.uint8), 1 << 19  # so that each comparison stays in cache
     parts = (view[at : at + step] for at in range(0, len(view), step))
     return sum(int(np.count_nonzero(part == byte[0])) for part in parts)
 
 
-def stretches(stored: Stored, encoding: str) -> Iterator[Stretch]:
-    """The file from its first line to its last, with the lines of `skip=` left empty."""
+def has_padded_quote(data: bytearray, sep: str) -> bool:
+    """`sep + ' "' in data`, which is slow to search for where separators are many."""
+    view, step = np.frombuffer(data, np.uint8), 1 << 18
+    for at in range(0, len(view), step):
+        part = view[at : at + step + 2]
+        if ((part[2:] == ord('"')) & (part[1:-1] == ord(" ")) & (part[:-2] == ord(sep))).any():
+            return True
+    return False
+
+
+def stretches(
+    stored: Stored, encoding: str, start: int = 0, size: int | None = None
+) -> Iterator[Stretch]:
+    """The text after its first `start` bytes, with the lines of `skip=` left empty."""
     with stored.guard(), stored.open() as stream:
+        size = size or STRETCH_BYTES
         if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
             stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         try:
             line = 1
-            for index, (data, last) in enumerate(_cut(stream, stored.file.name)):
-                if index == 0:
-                    data = data.removeprefix(codecs.BOM_UTF8)
+            for index, (data, last) in enumerate(_cut(stream, size, stored.file.name)):
+                if index == 0 and data.startswith(codecs.BOM_UTF8):
+                    del data[: len(codecs.BOM_UTF8)]
                 if line <= max(stored.file.skip, default=0):
                     lines = data.splitlines(keepends=True)
                     skipped = {number - line for number in stored.file.skip}
                     kept = (b"\r\n" if at in skipped else x for at, x in enumerate(lines))
                     data = bytearray().join(kept)
                     line += len(lines)
-                yield Stretch(data, index, last)
+                passed = min(start, len(data))
+                del data[:passed]
+                start -= passed
+                if data or last:
+                    yield Stretch(data, index, last)
         except UnicodeError:
             raise wrong_encoding(stored.file.name, encoding) from None
 
@@ -84,29 +101,31 @@ def wrong_encoding(place: str, encoding: str) -> DataError:
     )
 
 
-def _cut(stream: Any, name: str) -> Iterator[tuple[bytearray, bool]]:
+def _cut(stream: Any, size: int, name: str) -> Iterator[tuple[bytearray, bool]]:
     """Stretches, and whether each is the last. They are read into place and never copied."""
-    held: deque[bytearray] = deque()
-    rest = bytearray()
-    while True:
-        block = bytearray(len(rest) + STRETCH_BYTES)
+    held = bytearray()
+    block = bytearray(stream.read(min(size, TOP_BYTES)))  # a small file needs no large block
+    while more := stream.read(1):
+        rest, block = block + more, bytearray(max(size, 2 * len(block) + 2))
         block[: len(rest)] = rest
         with memoryview(block) as view:
-            size = stream.readinto(view[len(rest) :])
-        if not size:
-            break
-        del block[len(rest) + size :]
-        end = _last_row_end(block)
-        rest = block[end:]
-        del block[end:]
-        if len(rest) > LONGEST_LINE:
-            raise DataError(f"{name} has a line of over {LONGEST_LINE >> 20} MB: it is no table.")
+            filled = len(rest) + stream.readinto(view[len(rest) :])
+        ended = filled < len(block)
+        del block[filled:]
+        end = 0 if ended else _last_row_end(block)
         if end:
-            held.append(block)
-        if len(held) > 2:
-            yield held.popleft(), False
-    # The last two go together, so that a file's closing rows are all in one stretch.
-    yield bytearray().join([*held, rest]), True
+            if held:
+                yield held, False
+            held, block = block, block[end:]
+            del held[end:]
+        elif len(block) - max(block.rfind(b"\n"), block.rfind(b"\r")) > LONGEST_LINE:
+            raise DataError(f"{name} has a line of over {LONGEST_LINE >> 20} MB: it is no table.")
+    if held and len(block) > size // 4:
+        yield held, False
+    elif held:  # so that a file's closing rows are all in one stretch
+        held += block
+        block = held
+    yield block, True
 
 
 def _last_row_end(block: bytearray) -> int:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from pathlib import PurePath
+from datetime import date
+from numbers import Integral, Number
 from typing import Any
 
 from betahat.errors import OptionError, listing
@@ -30,8 +30,17 @@ CHOICES = {
     "duplicates": ("first", "last"),
     "case": ("merge", "keep"),
 }
+_KINDS = {extension: kind for kind, known in EXTENSIONS.items() for extension in known}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _TYPED_BY_HAND = ("csv", "excel")
+_TYPES: dict[str, tuple[Any, str]] = {  # of the options that do not take text alone
+    "sheet": (str | Integral, "a name or a position"),
+    "header": (Integral, "a line number, counting from 1"),
+    "skip": (Integral, "line numbers, counting from 1"),
+    "missing": (str | Number | date, "a list of words or numbers, which apply to every column"),
+    "not_missing": (str, "a list of words"),
+    "text": (str | Integral, "a list of column names"),
+}
 _ONLY_FOR = {
     "sep": ("csv",),
     "sheet": ("excel",),
@@ -89,15 +98,13 @@ class File:
     case: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.path, str | os.PathLike):
-            raise OptionError(f"A File needs a path, not {type(self.path).__name__}.")
-        tidy: dict[str, Any] = {"path": os.fspath(self.path)}
-        tidy["sep"] = _SEPARATOR_NAMES.get(str(self.sep), self.sep)
-        tidy["skip"] = _several(self.skip)
-        for name in ("missing", "not_missing", "text"):
-            tidy[name] = tuple(str(item).strip() for item in _several(getattr(self, name)))
-        for name, value in tidy.items():
-            object.__setattr__(self, name, value)
+        path = os.fspath(self.path) if isinstance(self.path, os.PathLike) else self.path
+        if not isinstance(path, str):
+            raise OptionError(f"A File needs a path, not {type(path).__name__}.")
+        object.__setattr__(self, "path", path)
+        for field in fields(self)[1:]:
+            if (value := getattr(self, field.name)) is not field.default:
+                object.__setattr__(self, field.name, _tidied(field.name, value))
         _check(self)
 
     @property
@@ -106,16 +113,20 @@ class File:
         return "standard input" if self.path == "-" else str(self.path)
 
     @property
+    def compression(self) -> str:
+        """The last extension in lower case if it is that of a compression, or else ""."""
+        last = os.path.splitext(self.path)[1].lower()
+        return last if last in COMPRESSED else ""
+
+    @property
     def extension(self) -> str:
         """The extension in lower case, less that of any compression."""
-        path = PurePath(str(self.path).lower())
-        return PurePath(path.stem).suffix if path.suffix in COMPRESSED else path.suffix
+        return os.path.splitext(str(self.path).lower().removesuffix(self.compression))[1]
 
     @property
     def kind(self) -> str:
         """The format that the file is read as."""
-        matching = (kind for kind, known in EXTENSIONS.items() if self.extension in known)
-        return self.format or next(matching, "csv")
+        return self.format or _KINDS.get(self.extension, "csv")
 
     def __repr__(self) -> str:
         given = [f for f in fields(self)[1:] if getattr(self, f.name) != f.default]
@@ -132,10 +143,23 @@ def option(name: str, *values: object) -> str:
     return f"bh.File(..., {name}={choices}) or {flag}{typed}"
 
 
-def _several(value: object) -> tuple[Any, ...]:
+def _tidied(name: str, value: Any) -> Any:
+    """An option as plain text, an integer or a tuple of them. Other types are refused."""
+    kinds, words = _TYPES.get(name, (str, "text"))
+    listed = isinstance(getattr(File, name), tuple)
     if value is None:
-        return ()
-    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+        return () if listed else None
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    items = list(value) if listed and several and getattr(value, "ndim", 1) else [value]
+    for item in items:
+        if not isinstance(item, kinds) or (isinstance(item, bool) and name != "missing"):
+            words = f"one of {listing(CHOICES[name], 9)}" if name in CHOICES else words
+            raise OptionError(f"{name}= takes {words}, not {type(item).__name__}.")
+    if listed:
+        return tuple(int(item) if name == "skip" else str(item).strip() for item in items)
+    if name == "sep":
+        return _SEPARATOR_NAMES.get(value, value)
+    return str(value) if isinstance(value, str) else int(value)
 
 
 def _check(file: File) -> None:
@@ -147,21 +171,18 @@ def _check(file: File) -> None:
         if getattr(file, name) not in (None, ()) and file.kind not in kinds:
             raise OptionError(f"{name}= does not apply to {file.name}, read as {file.kind}.")
     sep = file.sep
-    if sep is not None and not (
-        isinstance(sep, str) and len(sep) == 1 and sep.isascii() and sep not in '"\r\n\0'
-    ):
+    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0'):
         raise OptionError(f"sep={sep!r} must be one ASCII character, such as ';' or 'tab'.")
     for name, lines in (
         ("header", [] if file.header is None else [file.header]),
         ("skip", file.skip),
     ):
-        if not all(hasattr(line, "__index__") and line >= 1 for line in lines):
+        if any(line < 1 for line in lines):
             raise OptionError(f"{name}= takes line numbers, counting from 1: not {listing(lines)}.")
     if file.encoding is not None:
         try:
-            codecs.lookup(file.encoding)
             "".encode(file.encoding)
-        except (LookupError, TypeError):
+        except (LookupError, ValueError):
             raise OptionError(
                 f"encoding={file.encoding!r} is not known. Use a name such as 'utf-8' or 'cp1250'."
             ) from None

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from betahat.errors import DataError
-from betahat.sources.files.cells import Rows, first_bytes
+from betahat.sources.files.cells import Rows
 from betahat.sources.files.numbers import matches
 from betahat.sources.files.options import File, option
 
 LAST_ROWS = 8
 _WORDS = "totals?|totale|totaal|totalt|sum|summe|gesamt|insgesamt|gesamtergebnis|итого|合计|合計"
+_STEMS = (b"tota", b"sum", b"gesamt")  # one is in each of those that are ASCII
 _ANYWHERE = rf"(?i)^\s*(?:(?:grand |sub-?)?(?:{_WORDS})|.+ total)\s*:?\s*$"
+_IN_A_CELL = re.compile(_ANYWHERE)
 # These are also ordinary levels, so they mark a total only in the last rows, and only once.
 _AT_THE_END = re.compile(r"(?i)\s*(?:(?:total|sum of) .*|mean|average|avg\.?|median)\s*:?\s*")
 
@@ -28,7 +30,7 @@ def labelled_positions(last_rows: Iterable[Sequence[str]]) -> set[int]:
         position
         for row in last_rows
         for position, cell in enumerate(row)
-        if re.match(_ANYWHERE, cell) or _AT_THE_END.fullmatch(cell)
+        if _IN_A_CELL.match(cell) or _AT_THE_END.fullmatch(cell)
     }
 
 
@@ -52,11 +54,11 @@ def without_totals(rows: Rows, watched: Iterable[int], last: bool, file: File) -
 
 
 def _labelled(cells: pa.Array, last: bool) -> list[int]:
-    lead, length = first_bytes(cells)
-    if not ((length > 2) & ((lead < ord("-")) | (lead > ord("9")))).any():
-        return []
-    distinct = cells.unique()
-    labels = distinct.filter(matches(distinct, _ANYWHERE)).to_pylist()
+    labels = []
+    letters = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes().lower()
+    if not letters.isascii() or any(stem in letters for stem in _STEMS):
+        distinct = cells.unique()
+        labels = distinct.filter(matches(distinct, _ANYWHERE)).to_pylist()
     for cell in cells[-LAST_ROWS:].drop_null().to_pylist() if last else ():
         if _AT_THE_END.fullmatch(cell) and pc.equal(cells, cell).true_count == 1:
             labels.append(cell)

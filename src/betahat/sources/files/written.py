@@ -6,21 +6,30 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from itertools import chain
+from itertools import accumulate, chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from betahat.errors import DataError, OptionError, listing, suggestion
-from betahat.sources.files import numbers
+from betahat.sources.files import dates, numbers
 from betahat.sources.files.base import Reader
-from betahat.sources.files.cells import PLAIN_INTEGER, Rows, Rule, choose_rule, convert, mostly
+from betahat.sources.files.cells import (
+    PLAIN_INTEGER,
+    Rows,
+    Rule,
+    choose_rule,
+    convert,
+    mostly,
+    plain_rule,
+)
 from betahat.sources.files.missing import blank_codes, present
 from betahat.sources.files.numbers import first, matches
 from betahat.sources.files.options import option
 from betahat.sources.files.totals import refuse_unlabelled_total, without_totals
 
 SAMPLE_ROWS = 1000
+TEXT = pa.dictionary(pa.int32(), pa.string())  # in a piece, whose dictionary may repeat a value
 _EVIDENCE_CELLS = 20_000
 
 
@@ -33,7 +42,10 @@ class WrittenReader(Reader):
 
     def _start(self, header: list[str], sample: Iterable[list[str]]) -> None:
         self.header = header
-        self.sample = [row + [""] * (len(header) - len(row)) for row in sample]
+        self.sample = [
+            row if len(row) >= len(header) else row + [""] * (len(header) - len(row))
+            for row in sample
+        ]
         self._name_columns(header)
         self._chosen: dict[tuple[int, bool], Rule] = {}
         for name in self.file.text:
@@ -50,7 +62,7 @@ class WrittenReader(Reader):
         self.watched = {*held[:1], next(wordy, held[0])} if held else {0}
 
     def _later_cells(self, position: int) -> Iterator[pa.Array]:
-        """A column's cells in stretches, for when the first rows hold no value of it."""
+        """A column's cells in stretches, for what the first rows do not tell."""
         return iter(())
 
     def _written_as_text(self) -> Iterable[Sequence[str]]:
@@ -67,20 +79,27 @@ class WrittenReader(Reader):
         return rules
 
     def _rule(self, position: int, as_text: bool) -> Rule:
-        head = pa.array([row[position] for row in self.sample], pa.string())
-        stretches = chain([head], self._later_cells(position))
-        choices = (choose_rule(cells, self.file, as_text) for cells in stretches)
-        rule = next(filter(None, choices), Rule("text" if as_text else "number"))
+        head = [row[position] for row in self.sample]
+        rule = plain_rule(head, self.file, as_text)
+        if rule is None:
+            stretches = chain([pa.array(head, pa.string())], self._later_cells(position))
+            choices = (choose_rule(cells, self.file, as_text) for cells in stretches)
+            rule = next(filter(None, choices), Rule("text" if as_text else "number"))
+        # What the first rows leave open, any later row may settle, for the whole column.
+        later = (present(cells, self.file, text=False) for cells in self._later_cells(position))
+        if rule.kind == "date" and not rule.order and any(map(dates.has_year_last, head)):
+            return replace(rule, order=next(filter(None, map(dates.evident_order, later)), None))
         if rule.kind != "number" or rule.mark:
             return rule
-        return replace(rule, mark=self._file_mark(), point_is_plain=self.point_is_plain)
+        mark, written = self._file_mark(), "".join(head)
+        if not mark and ("," in written or ("." in written and not self.point_is_plain)):
+            mark = next(filter(None, map(numbers.evident_mark, later)), None)
+        return replace(rule, mark=mark, point_is_plain=self.point_is_plain)
 
     def _file_mark(self) -> str | None:
         """The decimal mark that the other columns prove, used or not."""
         if not hasattr(self, "_mark"):
-            cells = [
-                cell for row in self._written_as_text() for cell in row if not cell.isdecimal()
-            ]
+            cells = [c for row in self._written_as_text() for c in row if "." in c or "," in c]
             evidence = pc.utf8_trim_whitespace(pa.array(cells[:_EVIDENCE_CELLS], pa.string()))
             self._mark = self.file.decimal or numbers.evident_mark(evidence)
         return self._mark
@@ -160,30 +179,41 @@ class WrittenReader(Reader):
             chunks = [chunk for part in parts for chunk in part[name].chunks]
             kinds = {chunk.type for chunk in chunks}
             kind = pa.float64() if len(kinds) > 1 else chunks[0].type
-            if rule.kind == "text" and (pa.string() in kinds or name in self.file.text):
-                text = pa.chunked_array([chunk.cast(pa.string()) for chunk in chunks])
-                whole[name] = self._coded(name, text, name in identifiers)
+            if rule.kind == "text" and (TEXT in kinds or name in self.file.text):
+                whole[name] = self._coded(name, chunks, name in identifiers)
             else:
-                whole[name] = pa.chunked_array([chunk.cast(kind, safe=False) for chunk in chunks])
+                whole[name] = pa.chunked_array(
+                    [c if c.type == kind else c.cast(kind, safe=False) for c in chunks]
+                )
         table = pa.table(whole)
         refuse_unlabelled_total(table, identifiers, self.file)
         return table
 
-    def _coded(self, name: str, text: pa.ChunkedArray, identifier: bool) -> pa.Array:
+    def _coded(self, name: str, chunks: list[pa.Array], identifier: bool) -> pa.Array:
         """A whole column of text as its levels: numbers, or a dictionary in sorted order."""
-        coded = text.dictionary_encode().combine_chunks()
-        values = self.levels(name, coded.dictionary, identifier)
-        if not pa.types.is_string(values.type):
-            return values.take(coded.indices)
-        ordered = values.unique().sort()
-        return pa.DictionaryArray.from_arrays(
-            pc.index_in(values, ordered).take(coded.indices), ordered
-        )
+        chunks = list(map(as_text, chunks))
+        distinct = pa.concat_arrays([chunk.dictionary for chunk in chunks]).dictionary_encode()
+        values = self.levels(name, distinct.dictionary, identifier)
+        ordered = values.unique().sort() if pa.types.is_string(values.type) else None
+        meant = (values if ordered is None else pc.index_in(values, ordered)).take(distinct.indices)
+        starts = accumulate((len(chunk.dictionary) for chunk in chunks), initial=0)
+        column = pa.concat_arrays([meant[at:].take(c.indices) for at, c in zip(starts, chunks)])
+        if ordered is None:
+            return column
+        return pa.DictionaryArray.from_arrays(column, ordered, safe=False)
+
+
+def as_text(values: pa.Array) -> pa.DictionaryArray:
+    """A piece of a column of text. Integers there stand for their own digits."""
+    if values.type == TEXT:
+        return values
+    coded = values.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(coded.indices, coded.dictionary.cast(pa.string()))
 
 
 def _folded(levels: pa.Array) -> pa.Array:
     """Levels less their case, spacing, style of quotes and dashes, and any closing full stop."""
-    if not matches(levels, r"[^\w-]").true_count:
+    if not matches(levels, r"[^\w ,&/()-]|^ | $|  ").true_count:
         return pc.ascii_lower(levels)
     plain = pa.array([unicodedata.normalize("NFKC", s).casefold() for s in levels.to_pylist()])
     for pattern, replacement in (
@@ -198,6 +228,8 @@ def _folded(levels: pa.Array) -> pa.Array:
 
 def _as_numbers(distinct: pa.Array) -> pa.Array | None:
     """Identifiers as numbers, so that 2 sorts before 10, if no digit or distinction is lost."""
+    if len(distinct) and distinct[0].as_py()[:1].isalpha():
+        return None
     whole = pc.replace_substring_regex(distinct, r"^(-?\d+)[.,]0{1,2}$", r"\1")
     if not matches(whole, PLAIN_INTEGER).false_count:
         return whole.cast(pa.int64())

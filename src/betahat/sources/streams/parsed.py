@@ -18,7 +18,7 @@ from betahat.sources.columns import Column, Kind, from_arrow, kind_of
 from betahat.sources.files import Reader, open_file
 from betahat.sources.files.base import Stored
 from betahat.sources.files.totals import refuse_unlabelled_total
-from betahat.sources.files.written import WrittenReader
+from betahat.sources.files.written import TEXT, WrittenReader, as_text
 from betahat.sources.memory import block_rows
 from betahat.sources.streams.arrow import as_type, column_of, common_type, kind_of_type
 from betahat.sources.streams.levels import KeySet, keys_of
@@ -150,25 +150,23 @@ class _Gathered:
         self.holed |= bool(values.null_count)
         if values.null_count < len(values):
             self.types.setdefault(values.type, origin)
-        self.coded.append(self.written and pa.types.is_string(values.type))
+        self.coded.append(self.written and values.type == TEXT)
         self.entries.append(self.spool.put(self._codes(values) if self.coded[-1] else values))
 
     def _codes(self, values: pa.ChunkedArray) -> pa.Array:
-        present = values.drop_null().cast(pa.string()).combine_chunks()
-        found, fresh = self.known.add(keys_of(from_arrow(present)))
-        self.texts.append(present.take(fresh))
-        codes = np.full(len(values), -1, np.int32)
-        codes[values.is_valid().to_numpy() if values.null_count else slice(None)] = found
-        return pa.array(codes)
+        coded = as_text(values.chunk(0) if values.num_chunks == 1 else values.combine_chunks())
+        found, fresh = self.known.add(keys_of(from_arrow(coded.dictionary)))
+        self.texts.append(coded.dictionary.take(fresh))
+        return pa.array(np.append(found, np.int32(-1)).take(coded.indices.fill_null(-1).to_numpy()))
 
     def finish(self) -> tuple[Kind, Callable[[int], Column]]:
         """What the column holds, and the function that reads a piece of it."""
-        as_text = self.written and self.name in self.reader.file.text
-        if as_text or (self.written and self.identifier and pa.string() in self.types):
-            kind = pa.string()  # integers among identifiers stand for their own digits
+        kept = self.written and self.name in self.reader.file.text
+        if kept or (self.written and self.identifier and TEXT in self.types):
+            kind = TEXT
         else:
             kind = common_type(self.name, self.types)
-        if not (self.written and kind == pa.string()):
+        if not (self.written and kind == TEXT):
             return kind_of_type(kind), functools.partial(self._plain, kind)
         for at, coded in enumerate(self.coded):
             if not coded:

@@ -25,7 +25,7 @@ from betahat.sources.streams.levels import common_categories, joined
 from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.steps import Code, Filter, Recipe, Renumber, Step, sift
 
-LOADED_CELLS = 2**22  # a stream up to this size is read once, into memory
+LOADED_CELLS = 2**24  # a stream up to this size is read once, into memory
 _HEAD_ROWS = 4096
 _STREAMED = (
     "Least squares, IV and quantile fits with classical, robust or CR1 errors need no such thing, "
