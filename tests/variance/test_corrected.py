@@ -8,7 +8,17 @@ from variance.brute import EFFECTS, WEIGHTS, Dense, close, formula, panel, wisha
 
 import betahat as bh
 from betahat.design import sample
-from betahat.variance import adjustment, batches, corrected, dummies, grams, satterthwaite, widened
+from betahat.variance import (
+    adjustment,
+    batches,
+    corrected,
+    dummies,
+    enclosed,
+    grams,
+    iterated,
+    satterthwaite,
+    widened,
+)
 
 CR2, CR3 = bh.Cluster("g", kind="CR2"), bh.Cluster("g", kind="CR3")
 
@@ -120,6 +130,66 @@ def test_cluster_dummies_as_terms_equal_absorbing_them(weights):
         np.testing.assert_allclose(
             explicit.tidy().loc[["x", "d"], ["se", "pvalue"]], absorbed.tidy()[["se", "pvalue"]]
         )
+
+
+@pytest.mark.parametrize("weights", WEIGHTS[::3], ids=str)
+@pytest.mark.parametrize(
+    "model",
+    [
+        "y ~ x + C(unit)",
+        "y ~ 0 + C(unit) + x + C(year)",
+        "y ~ 0 + i(unit, ref=3) + x",
+        "y ~ x + g + C(unit)",
+        "y ~ x + C(g) + C(unit)",
+        "y ~ x + C(g) + C(g):z",
+        "y ~ x + z + C(unit) + C(g):z",
+        "y ~ x + C(g):z",
+        "y ~ x + C(g):z | g + year",
+        "y ~ x + C(unit) | mover",
+        "y ~ x + C(unit) | g",
+        "y ~ x + C(year)",
+        "y ~ x + C(unit) | d ~ z1 + z2",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::betahat.CollinearityWarning")
+def test_dummies_within_clusters_need_no_adjusting(model, weights, monkeypatch):
+    data, estimator = panel(11, n=200), bh.iv if model.count("~") > 1 else bh.ols
+    monkeypatch.setattr(corrected, "_KEPT_CELLS", 0)
+    for vcov in (CR2, CR3):
+        monkeypatch.setattr(enclosed, "FEW_DUMMIES", 1000)
+        expected = estimator(model, data, vcov, **weights)
+        monkeypatch.setattr(enclosed, "FEW_DUMMIES", 2)
+        fit = estimator(model, data, vcov, **weights)
+        scale = expected.vcov.abs().max(axis=None)
+        np.testing.assert_allclose(fit.vcov, expected.vcov, rtol=1e-7, atol=1e-10 * scale)
+        known = expected.se > 1e-6
+        np.testing.assert_allclose(fit.dof[known], expected.dof[known], rtol=1e-6)
+        assert fit.combine("2 * x").dof == pytest.approx(expected.dof["x"])
+        assert fit.summary().notes == expected.summary().notes
+
+
+@pytest.mark.parametrize("weights", WEIGHTS[:3], ids=str)
+@pytest.mark.parametrize("effects", ["unit + mover", "mover + year", "g[z] + year", "mover[z] + g"])
+def test_iterating_on_large_clusters(effects, weights, monkeypatch):
+    monkeypatch.setattr(iterated, "MANY_LEVELS", 0)
+    monkeypatch.setattr(iterated, "LARGE_CLUSTER", 0)
+    monkeypatch.setattr(iterated, "_BATCH_ROWS", 100)
+    if "weights" not in weights:
+        monkeypatch.delattr(batches.Cutter, "adjust")
+    data = panel(12, n=400, clusters=6).assign(mover=np.arange(400) % 12)
+    check_cr2(data, effects, weights)
+    check_cr3(data, effects, weights)
+
+
+@pytest.mark.parametrize("vcov", [CR2, CR3])
+def test_iterating_gives_way_where_one_cluster_alone_shows_a_term(vcov, monkeypatch):
+    data = panel(13, n=300).assign(own=lambda d: d.z * (d.g == 0))
+    expected = bh.ols("y ~ x + own | unit + year", data, vcov)
+    monkeypatch.setattr(iterated, "MANY_LEVELS", 0)
+    monkeypatch.setattr(iterated, "LARGE_CLUSTER", 0)
+    fit = bh.ols("y ~ x + own | unit + year", data, vcov)
+    close(fit.vcov, expected.vcov.to_numpy())
+    assert "'own' could not be estimated" in fit.summary().notes[0]
 
 
 def test_one_row_clusters_give_hc2():

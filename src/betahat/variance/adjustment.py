@@ -7,11 +7,12 @@ differs from 1 and T is never formed. `power` is -1 or -1/2, and zero eigenvalue
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, Positions
 
 # T's eigenvalues are of order 1 at most points; one below this is a zero that rounding has moved.
 NULL = 1e-10
@@ -55,15 +56,8 @@ def adjust_grams(grams: Floats, metric: Floats, targets: slice, power: float) ->
     """
     r = grams.shape[1]
     step = grams @ metric if metric.ndim == 3 else (grams.reshape(-1, r) @ metric).reshape(-1, r, r)
-    radius = np.sqrt(np.abs(np.einsum("gij,gji->g", step, step)))  # its eigenvalues are real
-    heavy = np.flatnonzero(radius > _SERIES_RADIUS)
-    step[heavy] = radius[heavy] = 0
-    term = np.ascontiguousarray(grams[:, :, targets])
-    products, own = term.copy(), term[:, targets].copy()
-    for i in range(int(np.log(1e-15) / np.log(max(radius.max(), 1e-300)))):
-        term = step @ term
-        term *= (power - i) / (i + 1)
-        products += term
+    products, heavy = _series(step, np.ascontiguousarray(grams[:, :, targets]), power)
+    own = grams[:, targets, targets].copy()
     lost = np.zeros((0, r))
     if len(heavy):
         rows = gram_root(grams[heavy])
@@ -73,20 +67,37 @@ def adjust_grams(grams: Floats, metric: Floats, targets: slice, power: float) ->
     return Adjusted(products, own, lost)
 
 
+def _series(step: Floats, term: Floats, power: float) -> tuple[Floats, Positions]:
+    """(I + step)^power @ term, for a stack with real eigenvalues; and where that is still to do.
+
+    Those are the matrices for which the binomial series would be long. `step` is used up.
+    """
+    radius = np.sqrt(np.abs(np.einsum("gij,gji->g", step, step)))
+    heavy = np.flatnonzero(radius > _SERIES_RADIUS)
+    step[heavy] = radius[heavy] = 0
+    total = term.copy()
+    for i in range(int(math.log(1e-15) / math.log(max(radius.max(), 1e-300)))):
+        term = step @ term
+        term *= (power - i) / (i + 1)
+        total += term
+    return total, heavy
+
+
 def adjust_rows(
     diagonal: Floats, rows: Floats, metric: Floats, targets: Floats, power: float
 ) -> tuple[Adjusted, Floats]:
     """Adjust given d (c, n), Y (c, n, r), J and B (c, n, t). Also gives T^power B itself."""
     c, n, r = rows.shape
     if n <= max(_DENSE_ROWS, 2 * r):
-        matrix = rows @ metric @ transposed(rows)
-        matrix[:, np.arange(n), np.arange(n)] += diagonal
-        values, vectors = np.linalg.eigh(matrix)
-        real = values > NULL
-        kept = (transposed(vectors) @ targets) * real[:, :, None]
-        solved = vectors @ (kept * np.where(real, values, 1.0)[:, :, None] ** power)
+        step = rows @ metric @ transposed(rows)
+        step[:, np.arange(n), np.arange(n)] += diagonal - 1
+        solved, heavy = _series(step.copy(), targets, power)
+        values, vectors = np.linalg.eigh(step[heavy] + np.eye(n))
+        real, kept = values > NULL, targets.copy()
+        kept[heavy] = turned = (transposed(vectors) @ targets[heavy]) * real[:, :, None]
+        solved[heavy] = vectors @ (turned * np.where(real, values, 1.0)[:, :, None] ** power)
         owner, null = np.nonzero(~real)
-        outside = (transposed(vectors) @ rows)[owner, null] if len(owner) else np.zeros((0, r))
+        outside = (transposed(vectors) @ rows[heavy])[owner, null] if len(owner) else rows[0, :0]
     else:
         metrics = np.broadcast_to(metric, (c, r, r))
         each = [_resolvents(*one, power) for one in zip(diagonal, rows, metrics, targets)]

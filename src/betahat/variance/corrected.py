@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from betahat.absorb import Absorber
 from betahat.errors import OptionError, listing
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats, Mask, Positions
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance import replicates, satterthwaite
 from betahat.variance.adjustment import adjust_grams, weighted_metric, whole_inverse
+from betahat.variance.enclosed import Remainder, remainder
 from betahat.variance.grams import cluster_grams, sums_cheaply
-from betahat.variance.grouping import TooLarge, nested_effects
+from betahat.variance.grouping import TooLarge, Unsettled, nested_effects
 from betahat.variance.satterthwaite import Gathered, Reach
 from betahat.variance.sums import in_rows
 
@@ -82,10 +86,17 @@ class _Summed:
         return None
 
 
-def _cut(
-    estimate: Estimate, name: str, basis: Floats, regressors: int, separate: bool
-) -> _Clusters:
+def _cuts(
+    estimate: Estimate,
+    name: str,
+    basis: Floats,
+    regressors: int,
+    absorber: Absorber | None,
+    separate: bool,
+) -> Iterator[_Clusters]:
     """The clusters of the columns times `basis`, of which the first are `regressors`.
+
+    The quickest form comes first. The last never raises `Unsettled`.
 
     With `separate`, analytic weights are kept apart from the rows, as CR2 has them. They are then
     divided by their mean, and the columns are multiplied by its root.
@@ -95,7 +106,6 @@ def _cut(
     separate = separate and sample.encoder.weights is not None
     unit = sample.weight_total / sample.nobs if separate else 1.0
     basis = basis * np.sqrt(unit)
-    absorber = None if problem.effects is None else problem.effects.absorber
     nested = [] if absorber is None else nested_effects(absorber, sample.codes(name))
     # Effects within clusters are orthogonal to all that they would act on, unless weights differ.
     matter = absorber is not None and (separate or not all(nested))
@@ -103,24 +113,28 @@ def _cut(
     if not matter and sums_cheaply(problem, basis, count):
         grams, _ = cluster_grams(problem, name, basis, separate)
         if not separate:
-            return _Summed(grams[0], -whole_inverse(grams[0].sum(axis=0), regressors), False)
+            yield _Summed(grams[0], -whole_inverse(grams[0].sum(axis=0), regressors), False)
+            return
         plain, once, twice = grams[0], grams[1] / unit, grams[2] / unit**2
         metric = weighted_metric(whole_inverse(once.sum(axis=0), regressors), twice.sum(axis=0))
-        return _Summed(np.block([[plain, once], [once, twice]]), metric, True)
+        yield _Summed(np.block([[plain, once], [once, twice]]), metric, True)
+        return
 
-    from betahat.variance import widened
+    from betahat.variance import iterated, widened
     from betahat.variance.batches import Cutter, Rows
     from betahat.variance.dummies import arrange
 
     dummies = arrange(absorber, nested, unit) if absorber is not None and matter else None
     if dummies and not dummies.crosses and sums_cheaply(problem, basis, count, dummies.rest.size):
-        if not separate:
+        if not separate and dummies.rest.size <= iterated.MANY_LEVELS:
             grams = widened.widened_grams(problem, name, basis, dummies)
             inverse = whole_inverse(grams.sum(axis=0), regressors, dummies.inverse[:-1, :-1])
-            return _Summed(grams, -inverse, False)
-        small = dummies.first.size * (width + dummies.rest.size) <= 4 * sample.rows
+            yield _Summed(grams, -inverse, False)
+            return
+        small = separate and dummies.first.size * (width + dummies.rest.size) <= 4 * sample.rows
         if small and dummies.first.index.shape[1] < 2 and count * _LARGE_CLUSTER <= sample.rows:
-            return widened.levelled(problem, name, basis, dummies, unit, regressors)
+            yield widened.levelled(problem, name, basis, dummies, unit, regressors)
+            return
     columns, weights = in_rows(problem, basis), sample.weights()
     total = columns.T @ (columns if weights is None else columns * (weights / unit)[:, None])
     measure, analytic = weights, None
@@ -128,7 +142,17 @@ def _cut(
         measure = None if sample.encoder.freq is None else sample.numbers(sample.encoder.freq)
         analytic = weights / (unit if measure is None else unit * measure)
     rows = Rows(columns, sample.codes(name), count, measure, analytic)
-    return Cutter(rows, whole_inverse(total, regressors), dummies)
+    inverse = whole_inverse(total, regressors)
+    if dummies and iterated.suits(rows, dummies):
+        yield iterated.Iterated(rows, inverse, dummies)
+    yield Cutter(rows, inverse, dummies)
+
+
+def _settled(cuts: Iterator[_Clusters], work: Callable[[_Clusters], T]) -> T:
+    """`work` on the first form of the clusters that can do it."""
+    while True:
+        with suppress(Unsettled):
+            return work(next(cuts))
 
 
 def _each(estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> list[T]:
@@ -148,10 +172,20 @@ class Corrected:
     wishart_dof: Callable[[Floats], float] | None = None
 
 
-def _lonely(estimate: Estimate, lost: Floats) -> Mask:
-    """The terms that reach into the directions `lost` (any, k), which one cluster alone shows."""
-    lift = estimate.lift
-    return np.square(lost @ lift.T).sum(axis=0) > 1e-9 * np.square(lift).sum(axis=1)
+def _lonely(estimate: Estimate, turn: Floats, lost: Floats) -> Mask:
+    """The terms that reach outside `turn` (k, k'), or into the directions `lost` (any, k') of it.
+
+    Those are what one cluster alone shows.
+    """
+    whole, turned = np.square(estimate.lift).sum(axis=1), estimate.lift @ turn
+    reach = whole - np.square(turned).sum(axis=1) + np.square(lost @ turned.T).sum(axis=0)
+    return reach > 1e-9 * whole
+
+
+def _basis(estimate: Estimate, turn: Floats) -> Floats:
+    """(m, k' + 1): the combinations that give the turned regressors, and the scaled residual."""
+    basis = replicates.residual_basis(estimate)
+    return np.concatenate([basis[:, :-1] @ turn, basis[:, -1:]], axis=1)
 
 
 def _refusal(estimate: Estimate, name: str, kind: str, why: TooLarge) -> OptionError:
@@ -165,55 +199,75 @@ def _refusal(estimate: Estimate, name: str, kind: str, why: TooLarge) -> OptionE
 def cr3(estimate: Estimate, name: str) -> Corrected:
     """The jackknife over clusters, centred at the estimate."""
     replicates.require_method(estimate, "CR3", ("2sls", "liml", "fuller"))
-    own, k = replicates.frame(estimate), len(estimate.coef)
-    count, width = estimate.problem.sample.size(name), own.basis.shape[1]
-    direct = estimate.instruments is None
+    problem, own, direct = (
+        estimate.problem,
+        replicates.frame(estimate),
+        estimate.instruments is None,
+    )
+    count, turn, basis = problem.sample.size(name), np.eye(len(estimate.coef)), own.basis
+    absorber = None if problem.effects is None else problem.effects.absorber
+    if direct:
+        left = remainder(estimate, name, False)
+        turn, basis, absorber = left.turn, _basis(estimate, left.turn), left.absorber
+    k, width = turn.shape[1], basis.shape[1]
 
     def from_grams(grams: Floats) -> tuple[Floats, Any]:
         moves, lost = replicates.deviations(own, grams)
         return moves, lost.any(axis=0)
 
-    def from_batch(clusters: Positions) -> tuple[Floats, Any]:
+    def from_batch(cutter: _Clusters, clusters: Positions) -> tuple[Floats, Any]:
         if not direct:  # what leaving a cluster out takes from the cross-products
             taken = cutter.adjust(clusters, slice(0, width), -1).adjusted.products[:, :width]
             return from_grams(np.eye(width) - taken)
         adjusted = cutter.adjust(clusters, slice(k, k + 1), -1).adjusted
-        moves = adjusted.products[:, :k, 0] * own.residual[-1]
-        return moves, _lonely(estimate, adjusted.lost[:, :k])
+        return adjusted.products[:, :k, 0] * own.residual[-1], adjusted.lost[:, :k]
+
+    def jackknife(cutter: _Clusters) -> list[tuple[Floats, Any]]:
+        if count <= _MOST_REFITS and cutter.work > _REFIT_WORK * count * problem.sample.rows:
+            raise TooLarge
+        return _each(estimate, partial(from_batch, cutter), cutter.batches)
 
     parts: Iterable[tuple[Floats, Any]]
     try:
-        cutter = _cut(estimate, name, own.basis, k if direct else 0, False)
-        if (
-            count <= _MOST_REFITS
-            and cutter.work > _REFIT_WORK * count * estimate.problem.sample.rows
-        ):
-            raise TooLarge
-        parts = _each(estimate, from_batch, cutter.batches)
+        parts = _settled(_cuts(estimate, name, basis, k * direct, absorber, False), jackknife)
     except TooLarge as why:
         if count > _MOST_REFITS:
             raise _refusal(estimate, name, "CR3", why) from None
-        sample = estimate.problem.sample
-        codes, weights = sample.codes(name), sample.weights()
-        left = ((codes != g) * (1.0 if weights is None else weights) for g in range(count))
-        columns = in_rows(estimate.problem, own.basis)
-        parts = map(from_grams, replicates.refitted_grams(estimate, columns, left))
-    pieces, lonely = zip(*parts)
+        codes, weights = problem.sample.codes(name), problem.sample.weights()
+        kept = ((codes != g) * (1.0 if weights is None else weights) for g in range(count))
+        columns, direct = in_rows(problem, own.basis), False
+        parts = map(from_grams, replicates.refitted_grams(estimate, columns, kept))
+    pieces, lost = zip(*parts)
     moves = np.concatenate(pieces)
-    return Corrected(moves.T @ moves * (count - 1) / count, np.any(lonely, axis=0))
+    core = moves.T @ moves * (count - 1) / count
+    if not direct:
+        return Corrected(core, np.any(lost, axis=0))
+    return Corrected(turn @ core @ turn.T, _lonely(estimate, turn, np.concatenate(lost)))
 
 
 def cr2(estimate: Estimate, name: str) -> Corrected:
     """Bias-reduced linearisation, with a working model of independent errors of equal variance."""
     replicates.require_method(estimate, "CR2", ("2sls",))
-    k = len(estimate.coef)
+    left = remainder(estimate, name, estimate.problem.sample.encoder.weights is not None)
+    if not left.turn.size:
+        k = len(estimate.coef)
+        return Corrected(np.zeros((k, k)), np.ones(k, bool), np.full(k, np.nan))
     try:
-        cutter = _cut(estimate, name, replicates.residual_basis(estimate), k, True)
+        return _settled(_cr2_cuts(estimate, name, left), partial(_cr2, estimate, name, left))
     except TooLarge as why:
         raise _refusal(estimate, name, "CR2", why) from None
-    contrasts = (estimate.lift / np.abs(estimate.lift).max(axis=1, keepdims=True))[:, None]
+
+
+def _cr2_cuts(estimate: Estimate, name: str, left: Remainder) -> Iterator[_Clusters]:
+    basis = _basis(estimate, left.turn)
+    return _cuts(estimate, name, basis, left.turn.shape[1], left.absorber, True)
+
+
+def _cr2(estimate: Estimate, name: str, left: Remainder, cutter: _Clusters) -> Corrected:
+    turn, k = left.turn, left.turn.shape[1]
+    contrasts = (estimate.lift / np.abs(estimate.lift).max(axis=1, keepdims=True) @ turn)[:, None]
     step = max(int(_GATHERED_CELLS // cutter.columns), 1)
-    groups = [contrasts[start : start + step] for start in range(0, k, step)]
+    groups = [contrasts[start : start + step] for start in range(0, len(contrasts), step)]
     keep = (cutter.columns + k * estimate.problem.sample.size(name)) * k <= _KEPT_CELLS
 
     def first(clusters: Positions) -> tuple[Floats, Floats, Gathered, Reach | None]:
@@ -226,15 +280,16 @@ def cr2(estimate: Estimate, name: str) -> Corrected:
     metrics = cutter.metric, cutter.crossing_metric()
     dof = [satterthwaite.degrees(list(gathered), *metrics)]
     del gathered
-    dof += [_degrees(estimate, cutter, group) for group in groups[1:]]
-    later = _Degrees(estimate, name, None if reaches[0] is None else (reaches, *metrics))
-    scores, lonely = np.concatenate(pieces), _lonely(estimate, np.concatenate(lost))
-    return Corrected(scores.T @ scores * estimate.ss_resid, lonely, np.concatenate(dof), later)
+    dof += [_degrees(estimate, group, cutter) for group in groups[1:]]
+    later = _Degrees(estimate, name, turn, None if reaches[0] is None else (reaches, *metrics))
+    scores, lonely = np.concatenate(pieces), _lonely(estimate, turn, np.concatenate(lost))
+    core = turn @ (scores.T @ scores * estimate.ss_resid) @ turn.T
+    return Corrected(core, lonely, np.concatenate(dof), later)
 
 
-def _degrees(estimate: Estimate, cutter: _Clusters, contrasts: Floats) -> Floats:
+def _degrees(estimate: Estimate, contrasts: Floats, cutter: _Clusters) -> Floats:
     def gather(clusters: Positions) -> Gathered:
-        reach = cutter.adjust(clusters, slice(0, len(estimate.coef)), -0.5)
+        reach = cutter.adjust(clusters, slice(0, contrasts.shape[2]), -0.5)
         return satterthwaite.project(reach, contrasts)
 
     gathered = _each(estimate, gather, cutter.batches)
@@ -247,16 +302,18 @@ class _Degrees:
 
     estimate: Estimate
     name: str
+    turn: Floats
     kept: tuple[tuple[Reach, ...], Floats, Any] | None
 
     def __call__(self, gradients: Floats) -> float:
         estimate = self.estimate
         if len(gradients) > estimate.problem.sample.size(self.name):
             return np.nan  # their covariance is singular
+        contrasts = (gradients @ self.turn)[None]
         if self.kept is not None:
-            gathered = [satterthwaite.project(reach, gradients[None]) for reach in self.kept[0]]
+            gathered = [satterthwaite.project(reach, contrasts) for reach in self.kept[0]]
             return float(satterthwaite.degrees(gathered, *self.kept[1:])[0])
         estimate.problem.check_unchanged()
-        basis = replicates.residual_basis(estimate)
-        cutter = _cut(estimate, self.name, basis, len(estimate.coef), True)
-        return float(_degrees(estimate, cutter, gradients[None])[0])
+        left = remainder(estimate, self.name, estimate.problem.sample.encoder.weights is not None)
+        cuts = _cr2_cuts(estimate, self.name, left)
+        return float(_settled(cuts, partial(_degrees, estimate, contrasts))[0])

@@ -81,6 +81,7 @@ class Dummies:
     rest: Spread  # D, each column of norm 1; a last, empty column stands for padding
     means: Table  # M
     inverse: Floats  # S^+
+    weights: Floats | None  # of the rows, as the absorber has them
 
 
 def arrange(
@@ -129,7 +130,8 @@ def arrange(
     means = cross(first, rest, weights)
     system = filled(cross(rest, rest, weights)) - filled(means.T @ means)
     root = whitener(system, np.ones(rest.size), _NULL_PIVOT)
-    return Dummies(first, chosen is not None and not nested[chosen], rest, means, root @ root.T)
+    crosses = chosen is not None and not nested[chosen]
+    return Dummies(first, crosses, rest, means, root @ root.T, absorber.weights)
 
 
 def _spread(parts: Sequence[Part], nobs: int, unit: float, spare: int) -> Spread:

@@ -15,6 +15,10 @@ class TooLarge(Exception):
     """Effects cross clusters too widely for dense algebra. The message ends a sentence on them."""
 
 
+class Unsettled(Exception):
+    """An iteration met a cluster whose leverage is too near 1 for it."""
+
+
 def nested_effects(absorber: Absorber, cluster: Codes) -> list[bool]:
     """For each effect, whether each of its levels lies within one cluster."""
     return [is_nested(effect.codes, effect.size, cluster) for effect in absorber.effects]

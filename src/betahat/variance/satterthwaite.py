@@ -22,6 +22,7 @@ from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance.adjustment import Adjusted, transposed
 
 _DIRECT = 150  # up to this many clusters, P is small enough to build after all
+_NARROW = 32  # targets up to which all their pairs are cheaper than two products
 _HEAVY = 1e3  # a cluster is, if removing its own term would cancel more than this factor
 
 
@@ -79,7 +80,11 @@ def project(reach: Reach, contrasts: Floats) -> Gathered:
         mapped = (main.reshape(-1, r) @ reach.metric).reshape(main.shape)
     else:
         mapped = applied(reach.metric @ reach.adjusted.products)
-    own = np.einsum("fsgk,ftk->fgst", applied(reach.adjusted.own), contrasts)
+    if q > 1 or k > _NARROW:
+        own = np.einsum("fsgk,ftk->fgst", applied(reach.adjusted.own), contrasts)
+    else:
+        pairs = (flat[:, :, None] * flat[:, None]).reshape(f, -1)
+        own = (pairs @ reach.adjusted.own.reshape(c, -1).T)[:, :, None, None]
     implied = np.einsum("fsgr,ftgr->fgst", main, mapped)
     crossing = reach.crossing
     if crossing is not None:
@@ -94,6 +99,13 @@ def degrees(parts: list[Gathered], metric: Floats, crossing_metric: Any) -> Floa
     count = len(clusters)
     own = np.concatenate([part.own for part in parts], axis=1)
     implied = np.concatenate([part.implied for part in parts], axis=1)
+    found = np.full(len(own), np.nan)
+    if own.shape[2] == 1 and all(p.place is None and p.crossing is None for p in parts):
+        if count > len(metric) and len(own) * metric.size <= 2**23:
+            found = _all_at_once(parts, own[..., 0, 0], implied[..., 0, 0], metric)
+    left = np.flatnonzero(np.isnan(found)).tolist()
+    if not left:
+        return found
     position = np.empty(count, np.intp)
     position[clusters] = np.arange(count)
     crossing = [(position[x[0]], *x[1:]) for part in parts if (x := part.crossing) is not None]
@@ -130,9 +142,20 @@ def degrees(parts: list[Gathered], metric: Floats, crossing_metric: Any) -> Floa
         return q * (q + 1) / (alone + _off_diagonal(sides, metric, inside, alone))
 
     if sum(part.main.size for part in parts) + sum(x[2].size for x in crossing) < 2**18:
-        return np.array([eta(family) for family in range(len(own))])
+        found[left] = [eta(family) for family in left]
+        return found
     with single_blas():
-        return np.array(list(map_ordered(eta, range(len(own)))))
+        found[left] = list(map_ordered(eta, left))
+    return found
+
+
+def _all_at_once(parts: list[Gathered], own: Floats, implied: Floats, metric: Floats) -> Floats:
+    """eta for f single contrasts, given (f, G) diagonals; NaN for one that has a heavy cluster."""
+    turned = sum(transposed(part.main[:, 0]) @ part.main[:, 0] for part in parts) @ metric
+    alone, inside = np.einsum("fg,fg->f", own, own), np.square(implied)
+    pairs = np.einsum("frs,fsr->f", turned, turned) - inside.sum(axis=1)
+    plain = (inside.max(axis=1) <= _HEAVY * alone) & (alone > 1e-250)
+    return np.square(own.sum(axis=1)) / np.where(plain, alone + pairs, np.nan)
 
 
 def _standardised(stack: Floats, standard: Floats) -> Floats:
@@ -224,13 +247,27 @@ def _all_pairs(a: _Side, b: _Side, c: _Side, d: _Side, metric: Floats) -> float:
     total = _inner(metric @ (a.main.T @ c.main), (b.main.T @ d.main) @ metric)
     if a.crossing is None:
         return total
-    total += _inner((a.crossing.T @ c.main).T @ (b.mapped.T @ d.main), metric)
-    total += _inner((c.crossing.T @ a.main).T @ (d.mapped.T @ b.main), metric)
+    same = a is b is c is d
+    mixed = _inner((a.crossing.T @ c.main).T @ (b.mapped.T @ d.main), metric)
+    if same:
+        total += 2 * mixed
+    else:
+        total += mixed + _inner((c.crossing.T @ a.main).T @ (d.mapped.T @ b.main), metric)
     present = a.crossing != 0
     by_cluster, by_level = (np.square(present.sum(axis=axis) * 1.0).sum() for axis in (1, 0))
     if by_level < by_cluster:
-        return total + _inner(a.crossing @ b.mapped.T, c.crossing @ d.mapped.T)
+        left = a.crossing @ b.mapped.T
+        return total + _inner(left, left if same else c.crossing @ d.mapped.T)
+    if same:
+        left = _packed(a.crossing.T @ a.mapped)
+        return total + _inner(left, left.T)
     return total + _inner(a.crossing.T @ c.crossing, b.mapped.T @ d.mapped)
+
+
+def _packed(table: Any) -> Any:
+    """A sparse table as a dense array, if that takes little more room."""
+    full = not isinstance(table, np.ndarray) and 8 * table.nnz > table.shape[0] * table.shape[1]
+    return table.toarray() if full else table
 
 
 def _inner(left: Any, right: Any) -> float:

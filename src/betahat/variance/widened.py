@@ -42,8 +42,7 @@ def _sums(
     own, sums = cluster_grams(problem, name, matrix, separate, coded)
     mixed = sums[:, : apart.size].reshape(len(own), count, rest.size, -1)[:, :, :-1]
     freq = None if sample.encoder.freq is None else sample.numbers(sample.encoder.freq)
-    assert problem.effects is not None
-    scales = weight_powers(problem.effects.absorber.weights, freq, separate)
+    scales = weight_powers(dummies.weights, freq, separate)
 
     def among_effects(scale: Floats | None) -> tuple[Floats, Floats | None]:
         others = filled(cross(apart, rest, scale)).reshape(count, rest.size, -1)[:, :-1, :-1]
