@@ -135,23 +135,19 @@ def assemble(
 
 
 def whole(rows: Grouped, border: Floats, corner: Floats) -> Floats:
-    """All of S as a dense array, given B and E."""
-    from scipy.linalg import lapack
-
-    size, keys = rows.wide_size, np.empty(0, np.int64)
+    """All of S as a dense array, given B and E, where A is the Laplacian of one set of dummies."""
+    size = rows.wide_size
 
     def work(span: tuple[int, int]) -> Floats:
-        packed, own = np.zeros(size * (size + 1) // 2), np.zeros(size)
-        chosen = np.arange(*span, dtype=np.uint32)
-        row_kernels.assemble(
-            rows.groups, rows.wide, chosen, rows.scratch(), keys, packed, own, len(packed), False
-        )
-        packed[np.arange(1, size + 1).cumsum() - 1] = own / 2
-        return packed
+        out = np.zeros((size, size))
+        row_kernels.add_pairs(rows.groups, rows.wide.codes[0], *span, out)
+        return out
 
-    half, _ = lapack.dtpttr(size, rows.total(work, size * size))
-    system = np.empty((rows.size, rows.size))
-    np.add(half, half.T, out=system[:size, :size])
+    half, system = rows.total(work, 8 * size * size), np.empty((rows.size, rows.size))
+    half.ravel()[:: size + 1] = 0.0
+    np.negative(half, out=half)
+    laplacian = np.add(half, half.T, out=system[:size, :size])
+    np.fill_diagonal(laplacian, -laplacian.sum(axis=1))
     system[:size, size:], system[size:, :size], system[size:, size:] = border, border.T, corner
     return system
 

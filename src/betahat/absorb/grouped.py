@@ -102,6 +102,7 @@ class Grouped:
         # The codes and first unknown of each part, if there is no slope anywhere.
         every = zip([*self.wide.codes, *self.narrow.codes], offsets)
         self.dummies = [] if len(basis) or any(sloped) else list(every)
+        self.laplacian = not len(basis) and self.wide.slots.tolist() == [-1]  # whether A is one
         self.balanced = self._is_balanced()
 
     def pattern(self) -> Floats:
@@ -165,7 +166,7 @@ class Grouped:
 
     def apply(self, x: Floats) -> Floats:
         """A x, for x (wide size, 4), without A."""
-        if len(self.groups.basis) or self.wide.slots.tolist() != [-1]:
+        if not self.laplacian:
             narrow = self.narrow._replace(slots=self.narrow.slots[:0])
 
             def sweep(span: tuple[int, int]) -> Floats:

@@ -123,9 +123,9 @@ class Blocks:
         Each is set up only when it is asked for.
         """
         step = sets * (3 * self.rows.nobs + _OVERHEAD)  # of an iteration, in nanoseconds
-        yield from self._dense(16 * self.rows.nobs + 20 * _OVERHEAD)  # what a sparse factor costs
+        yield from self._dense(8 * self.rows.nobs + 24 * _OVERHEAD)  # what a sparse factor costs
         yield from self._exact(1)
-        yield from self._dense(12 * step + 8 * _OVERHEAD)
+        yield from self._dense(9 * step + 10 * _OVERHEAD)
         yield from self._diagonal()
         yield from self._dense(60 * step)
         yield from self._exact(4)
@@ -154,10 +154,10 @@ class Blocks:
         """A dense Cholesky factor, if it takes no more than about `budget` nanoseconds."""
         rows = self.rows
         cost = rows.size**2 * (16 + rows.size / 50)
-        if self.whole is not None or self._factored or cost > budget:
+        if not rows.laplacian or self._factored or cost > budget:
             return
-        met = np.minimum(np.diff(rows.starts) * float(len(rows.wide.slots)), self.size)
-        if cost + np.einsum("g,g", met, met) * len(self.layout.first) <= budget:
+        counts = np.diff(rows.starts).astype(np.float64)
+        if cost + np.einsum("g,g", counts, counts) * (0.6 + rows.size / 800) <= budget:
             self.whole = assembly.whole(rows, self.border, self.corner)
             yield from self._exact(1)
 

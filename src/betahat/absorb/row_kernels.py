@@ -294,6 +294,23 @@ def border(groups, codes, values, narrow, g0, g1, table, out):
 
 
 @bare
+def add_pairs(groups, codes, g0, g1, out):
+    """Add w_i w_j / (the group's weight) to out[codes[i], codes[j]], for rows j < i of a group."""
+    starts, weights, _, inverse = groups
+    for g in range(g0, g1):
+        a, b = np.uint64(starts[g]), np.uint64(starts[g + 1])
+        for i in range(a if _moves(codes, starts[g], starts[g + 1]) else b, b):
+            row, share = out[codes[i]], inverse[0, g]
+            if len(weights):
+                share *= weights[i]
+                for j in range(a, i):
+                    row[codes[j]] += share * weights[j]
+            else:
+                for j in range(a, i):
+                    row[codes[j]] += share
+
+
+@bare
 def least_levels(starts, wide, g0, g1, least):
     """Each group's least level of the first wide part, plus 1; 0 if it adds nothing to A."""
     codes, every = wide.codes[0], len(wide.slots) > 1 or wide.slots[0] >= 0
@@ -335,14 +352,7 @@ def _cells(groups, wide, g, place, levels, sums, moves):
 
 @bare(inline=True)
 def _add_entry(keys, totals, j, k, value):
-    """Add to entry (j, k), j != k, of a symmetric matrix in a hash table; 1 if the entry is new.
-
-    Without `keys`, `totals` is the whole lower triangle, read by rows.
-    """
-    if not len(keys):
-        high = np.uint64(max(j, k))
-        totals[(high * (high + np.uint64(1)) >> np.uint64(1)) + np.uint64(min(j, k))] += value
-        return False
+    """Add to entry (j, k), j != k, of a symmetric matrix in a hash table; 1 if the entry is new."""
     key = min(j, k) << 32 | max(j, k)
     mask = np.uint64(len(keys) - 1)
     slot = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)
