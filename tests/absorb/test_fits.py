@@ -143,9 +143,9 @@ def identifier_columns():
 
 @pytest.mark.parametrize("column", list(identifier_columns()))
 def test_compiled_coding_of_identifiers_equals_the_plain_one(monkeypatch, column):
-    monkeypatch.setattr(identifiers, "_compiled", lambda rows: False)
+    monkeypatch.setattr(identifiers, "kernels_repay", lambda rows: False)
     plain = identifiers.factorise(column)
-    monkeypatch.setattr(identifiers, "_compiled", lambda rows: True)
+    monkeypatch.setattr(identifiers, "kernels_repay", lambda rows: True)
     monkeypatch.setenv("BETAHAT_THREADS", "3")
     found = identifiers.factorise(column)
     np.testing.assert_array_equal(found.codes, plain.codes)

@@ -144,3 +144,19 @@ def test_what_is_undefined_for_a_constant_outcome_is_nan(wage1):
 def test_units_that_cannot_be_squared_are_refused(wage1, unit):
     with pytest.raises(bh.DataError, match=r"'x'.*units"):
         bh.ols("wage ~ x", wage1.assign(x=wage1.educ * unit))
+
+
+def test_the_kernel_sets_the_last_digits_of_large_fits_right():
+    """Whole numbers below 2^22, so that int64 gives the cross-products exactly."""
+    random = np.random.default_rng(3)
+    shared = random.normal(size=(200_000, 1))
+    x = np.rint(2**17 * (8 + shared + 0.1 * random.normal(size=(200_000, 3))))
+    y = np.rint(x.sum(axis=1) + 2**17 * (1 + random.normal(size=200_000)))
+    z = np.column_stack([np.ones(len(y)), x, y]).astype(np.int64)
+    table = (z.T @ z).astype(object) * Fraction(1)
+    for j in range(4):
+        table[j] = table[j] / table[j, j]
+        others = np.arange(5) != j
+        table[others] -= np.outer(table[others, j], table[j])
+    fit = bh.ols("y ~ X", {"y": y, "X": x})
+    np.testing.assert_allclose(fit.coef, table[:4, 4].astype(float), rtol=1e-14)

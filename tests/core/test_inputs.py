@@ -253,3 +253,32 @@ def test_predicting_off_a_dependency_warns(wage1):
     fit = bh.ols("wage ~ female + male", wage1.assign(male=1 - wage1.female))
     with pytest.warns(bh.BetahatWarning, match="1 new rows break"):
         fit.predict({"female": [0, 1], "male": [1, 1]})
+
+
+@pytest.mark.parametrize("kind", ["pandas", "strided", "polars"])
+def test_large_data_with_gaps_gives_the_fit_of_its_complete_rows(kind):
+    frame, random = make(40_000), np.random.default_rng(1)
+    frame = frame.assign(
+        single=random.normal(size=len(frame)).astype("f4"),
+        half=random.normal(size=len(frame)).astype("f2"),
+        short=random.integers(-99, 99, len(frame)).astype("i2"),
+        nullable=pd.array(random.integers(0, 9, len(frame)), "Int64"),
+    ).drop(columns="g")
+    for name in ("x", "y", "single", "nullable"):
+        frame[name] = frame[name].mask(random.random(len(frame)) < 0.03)
+    frame.loc[5000:5600, "x"] = np.nan
+    data = frame
+    if kind == "strided":
+        frame = frame.astype(float)
+        data = dict(zip(frame, np.ascontiguousarray(frame.to_numpy()).T))
+    elif kind == "polars":
+        data = pl.from_pandas(frame.astype({"half": "f4"}))
+    formula = "y ~ x + k + flag + single + half + short + nullable + x:k"
+    for vcov in ("HC3", bh.Cluster("c", kind="CR2")):
+        fit, whole = bh.ols(formula, data, vcov, "w"), bh.ols(formula, frame.dropna(), vcov, "w")
+        assert fit._estimate.problem.sample.encoder.compiled
+        same(fit, whole)
+    assert fit.sample.missing == frame.isna().sum().loc[lambda n: n > 0].to_dict()
+    np.testing.assert_allclose(fit.fitted + fit.resid, frame.dropna().y, rtol=1e-12)
+    np.testing.assert_allclose(fit.resid, whole.resid, atol=1e-9)
+    same(bh.quantile(formula, data), bh.quantile(formula, frame.dropna()), rtol=1e-6)

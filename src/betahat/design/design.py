@@ -205,6 +205,15 @@ class Design:
             start = stop
         return tuple(pieces)
 
+    def encode_in_place(self, rows: Rows) -> tuple[Piece, ...]:
+        """`encode` for the kernel, which picks the rows in use from the data's own columns."""
+        pieces: list[Piece] = []
+        for product in self.products:
+            name = product.variables[0].node.name if product.is_bare else None
+            picked = None if name is None or name in self.scope.context else rows.in_place(name)
+            pieces += product.encode(rows, self.scope) if picked is None else [picked]
+        return tuple(pieces)
+
     def check_finite(self, rows: Rows, columns: Sequence[int] | Positions) -> int:
         """Raise the error for the first variable of `columns` that is not finite in a row."""
         for node in self.variables(columns):

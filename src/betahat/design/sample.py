@@ -59,17 +59,21 @@ class Encoder:
             ids: Mapping[str, Codes] = Lazy(keys, lambda name: codes[keys[name]])
         else:
             ids = {name: codes[key] for name, key in keys.items()}
-        pieces = self.design.encode(rows)
+        in_place = self.compiled and rows.chosen is not None
+        pieces = self.design.encode_in_place(rows) if in_place else self.design.encode(rows)
         return Block(pieces, rows.count, self.compiled, rows.start, weights, freq, ids)
 
     def blocks(self, run: Iterable[Rows]) -> Iterator[Block]:
         """The blocks of a run of rows."""
-        return (self.block(part) for rows in run for part in pieces_of(rows, self.design))
+        parts = (part for rows in run for part in pieces_of(rows, self.design, self.compiled))
+        return map(self.block, parts)
 
 
-def pieces_of(rows: Rows, design: Design) -> Iterator[Rows]:
+def pieces_of(rows: Rows, design: Design, in_place: bool = False) -> Iterator[Rows]:
     """`rows` in pieces that are short enough for the design's computed columns to stay small."""
     copied = 0 if rows.chosen is None else len(rows.columns)
+    if in_place:  # only what the computed columns are made of is copied
+        copied = min(copied, 2 * design.computed_width)
     step = max(_COMPUTED_CELLS // max(design.computed_width + copied, 1), 4096)
     if rows.count <= step:
         return iter([rows])

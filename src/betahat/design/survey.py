@@ -11,9 +11,9 @@ import numpy as np
 from betahat.design.expressions import column
 from betahat.design.values import Scope, not_finite
 from betahat.errors import DataError
-from betahat.numerics.arrays import Floats, Mask
+from betahat.numerics.arrays import Floats, Mask, frozen, kernels_repay
 from betahat.sources.base import Rows
-from betahat.sources.columns import missing, numbers
+from betahat.sources.columns import Column, missing, numbers
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,22 +56,12 @@ class Survey:
         reasons: Counter[str] = Counter()
         columns: Counter[str] = Counter()
         absent, infinite = np.zeros(rows.count, bool), {}
-        found: Mask | None
         for name in self.names:
-            cells = rows[name]
-            if name in self.numeric and cells.dtype.kind in "fO":
-                cells = numbers(cells)
-                finite = np.isfinite(cells)
-                if np.count_nonzero(finite) == finite.size:
-                    continue
-                found = broken = ~np.asarray(finite if finite.ndim == 1 else finite.all(axis=1))
-                if np.isinf(cells[np.flatnonzero(broken)]).any():
-                    infinite[name], found = broken, missing(cells)
-            else:
-                found = missing(cells)
-            if found is not None and (count := int(np.count_nonzero(found))):
+            count, broken = _mark_missing(rows[name], name in self.numeric, absent)
+            if count:
                 columns[name.lstrip("\0")] = count
-                absent |= found
+            if broken is not None:
+                infinite[name] = broken
         reasons["missing"] = int(np.count_nonzero(absent))
         for name in filter(None, (self.weights, self.freq)):
             weights = weight_values(name, rows)
@@ -83,6 +73,31 @@ class Survey:
             if (used := marked & ~absent).any():
                 raise not_finite(column(name), Scope(), rows, int(used.argmax()))
         return ~absent if reasons.total() else None, (reasons, columns)
+
+
+def _mark_missing(cells: Column, numeric: bool, absent: Mask) -> tuple[int, Mask | None]:
+    """Mark missing cells in `absent`. Returns their number and, if one is infinite, the unfit rows."""
+    broken = None
+    if numeric and cells.dtype.kind in "fO":
+        cells = numbers(cells)
+        if kernels_repay(len(cells)) and cells.strides == (8,) and cells.dtype == np.float64:
+            from betahat.design.survey_kernels import mark_missing
+
+            count, infinities = mark_missing(frozen(cells), absent)
+            if not infinities:
+                return count, None
+        finite = np.isfinite(cells)
+        if np.count_nonzero(finite) == finite.size:
+            return 0, None
+        found: Mask | None = ~np.asarray(finite if finite.ndim == 1 else finite.all(axis=1))
+        if np.isinf(cells[found]).any():
+            broken, found = found, missing(cells)
+    else:
+        found = missing(cells)
+    if found is None:
+        return 0, None
+    absent |= found
+    return int(np.count_nonzero(found)), broken
 
 
 def weight_values(name: str, rows: Rows) -> Floats:

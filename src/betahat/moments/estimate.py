@@ -130,11 +130,16 @@ class Estimate:
         """Each row's outcome less its residual."""
         outcome, residual = np.eye(1, len(self.residual), self.outcome)[0], self.residual
 
-        def fitted(block: Block) -> Floats:
+        if self.problem.effects is None:
+            fitted = self.problem.combine(outcome - residual)
+            fitted += self.problem.centre[self.outcome]
+            return fitted
+
+        def of_block(block: Block) -> Floats:
             raw = replace(block, centre=None, effects=())
             return products.combine(raw, outcome) - products.combine(block, residual)
 
-        return self.problem.collect(fitted)
+        return self.problem.collect(of_block)
 
     def leverage_of(self) -> Callable[[Block], Floats]:
         """What gives a block's leverages: of one copy of each row, effects included."""

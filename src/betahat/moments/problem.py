@@ -187,7 +187,8 @@ def _noise(sample: Sample, measured: Measured, probe: Block) -> Noise:
     for piece in probe.pieces:
         if not isinstance(piece, Coded) and piece.dtype.kind == "f" and piece.dtype.itemsize < 8:
             # Small whole numbers, such as years and dummies, lose nothing in float32.
-            exact = (piece == np.rint(piece)).all() and float(np.abs(piece).max()) < 2**24
+            own = np.asarray(piece)
+            exact = (own == np.rint(own)).all() and float(np.abs(own).max()) < 2**24
             unit[j] = _DOUBLE if exact else _SINGLE
         j += piece.size if isinstance(piece, Coded) else 1
     if _SINGLE in unit.tolist():

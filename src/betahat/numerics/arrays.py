@@ -1,6 +1,7 @@
 """The array types that every layer passes around, and the form in which kernels take them."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,8 @@ def frozen(array: NDArray[Any]) -> Any:
 def lower_mask(size: int) -> Mask:
     """The lower triangle of a square, with its diagonal."""
     return frozen(np.tri(size, dtype=bool))
+
+
+def kernels_repay(rows: int) -> bool:
+    """Whether to compile work on a column whose result is the same either way, bit for bit."""
+    return rows >= (2**14 if "betahat.numerics.kernels" in sys.modules else 2**22)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Floats
+from betahat.numerics.arrays import Codes, Floats, Positions
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,8 +30,30 @@ class Coded:
         )
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Picked:
+    """Some rows of a column, which the kernel picks as it reads. `np.asarray` copies them out."""
+
+    values: NDArray[Any]
+    rows: Positions  # contiguous, and all within `values`
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: slice | Positions) -> Picked:
+        return Picked(self.values, np.ascontiguousarray(self.rows[rows]))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.values[self.rows], dtype)
+
+
 # One column of any numeric type and stride, or several dummies.
-Piece = NDArray[Any] | Coded
+Piece = NDArray[Any] | Picked | Coded
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -74,7 +74,7 @@ def sharp_gram(values: Floats, room: Floats) -> Extended:
     Cut to 26 bits of the rows' norms, the leading slices have products whose sum is exact.
     """
     first, rest = room
-    shift = np.sqrt(np.vecdot(values, values, keepdims=True)) * 2.0**28
+    shift = np.sqrt(np.vecdot(values, values))[:, None] * 2.0**28
     np.add(values, shift, first)
     first -= shift
     np.subtract(values, first, rest)

@@ -22,6 +22,8 @@ from betahat.numerics.extended import Extended, sharp_product
 _BLIND = 2.0**44  # past this growth a float64 pivot has hardly a right digit
 _MOST_ROUNDS = 8
 
+_Attempt = tuple[Floats, Floats, Floats]  # R, the combinations and the pivots of some columns
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Noise:
@@ -39,7 +41,7 @@ class Noise:
         """The squared noise in each of `combinations` (m, q), judged as those `columns`."""
         rounding = np.minimum(self.unit[:, None], self.cap[columns]) * self.size[:, None]
         errors = combinations * (self.floor[:, None] + rounding)
-        return np.vecdot(errors, errors, axis=0)
+        return np.vecdot(errors.T, errors.T)
 
     def select(self, columns: Positions) -> Noise:
         """The noise of some of the columns."""
@@ -155,7 +157,7 @@ def _eliminate(
     """
     width, sizes = len(products), products.diagonal()
 
-    def attempt(rest: Floats, left: Floats | None, run: slice) -> Any:
+    def attempt(rest: Floats, left: Floats | None, run: slice) -> _Attempt | None:
         upper = _cholesky(rest)
         if upper is None:
             return None

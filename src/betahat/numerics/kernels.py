@@ -39,9 +39,14 @@ FLOAT64, FLOAT32, INT64, INT32, INT16, INT8, UINT8, DUMMY = range(8)
 
 
 @bare(inline=True)
-def _convert(kind: Any, at: int, stride: int, count: int, centre: float, to: Floats) -> None:
-    for t in range(count):
-        to[t] = read(kind, at + t * stride, 0) - centre
+def _convert(kind: Any, column: Any, first: int, count: int, centre: float, to: Floats) -> None:
+    at, stride, picked = column[0], column[1], column[4]
+    if picked:
+        for t in range(count):
+            to[t] = read(kind, at + read(np.intp, picked, first + t) * stride, 0) - centre
+    else:
+        for t in range(count):
+            to[t] = read(kind, at + (first + t) * stride, 0) - centre
 
 
 @bare(inline=True)
@@ -53,30 +58,32 @@ def _convert_packed(kind: Any, at: int, count: int, centre: float, to: Floats) -
 @bare
 def _load_any(column: Any, first: int, count: int, centre: float, to: Floats) -> None:
     """Rows of one column, as float64 less the centre."""
-    stride, kind = column[1], column[2]
-    at = column[0] + first * stride
+    stride, kind = 0 if column[4] else column[1], column[2]
+    at = column[0] + first * column[1]
     if kind == FLOAT32 and stride == 4:
         _convert_packed(np.float32, at, count, centre, to)
     elif kind == INT64 and stride == 8:
         _convert_packed(np.int64, at, count, centre, to)
     elif kind == UINT8 and stride == 1:
         _convert_packed(np.uint8, at, count, centre, to)
-    elif kind == FLOAT64 and stride == 0:
-        _convert(np.float64, at, 0, count, centre, to)
+    elif kind == FLOAT64 and column[1] == 0:
+        value = read(np.float64, at, 0) - centre
+        for t in range(count):
+            to[t] = value
     elif kind == FLOAT64:
-        _convert(np.float64, at, stride, count, centre, to)
+        _convert(np.float64, column, first, count, centre, to)
     elif kind == FLOAT32:
-        _convert(np.float32, at, stride, count, centre, to)
+        _convert(np.float32, column, first, count, centre, to)
     elif kind == INT64:
-        _convert(np.int64, at, stride, count, centre, to)
+        _convert(np.int64, column, first, count, centre, to)
     elif kind == INT32:
-        _convert(np.int32, at, stride, count, centre, to)
+        _convert(np.int32, column, first, count, centre, to)
     elif kind == INT16:
-        _convert(np.int16, at, stride, count, centre, to)
+        _convert(np.int16, column, first, count, centre, to)
     elif kind == INT8:
-        _convert(np.int8, at, stride, count, centre, to)
+        _convert(np.int8, column, first, count, centre, to)
     elif kind == UINT8:
-        _convert(np.uint8, at, stride, count, centre, to)
+        _convert(np.uint8, column, first, count, centre, to)
     else:
         level, values = column[3], column[4]
         for t in range(count):
@@ -95,7 +102,7 @@ def _load(columns: Any, centre: Floats, first: int, count: int, tile: Floats, wa
     one, base = spread(1.0, WIDEST), np.intp(tile.ctypes.data)
     for j in range(columns.shape[0]):
         row = base + j * _ROW
-        if columns[j, 2] == FLOAT64 and columns[j, 1] == 8 and count == TILE:
+        if columns[j, 2] == FLOAT64 and columns[j, 1] == 8 and not columns[j, 4] and count == TILE:
             at, shift = columns[j, 0] + 8 * first, spread(-centre[j], WIDEST)
             for t in range(0, 8 * TILE, 8 * WIDEST):
                 write(row + t, multiply_add(lanes(at + t, WIDEST), one, shift))
@@ -118,8 +125,10 @@ def _ahead(columns: Any, j: int, first: int, idle: int) -> int:
 
     Inner loops prefetch it a line at a time, so that memory works while they compute.
     """
-    packed = j < columns.shape[0] and columns[j, 1] == 8
-    return columns[j, 0] + 8 * (first + TILE) if packed else idle
+    if j >= columns.shape[0] or columns[j, 1] != 8:
+        return idle
+    row = read(np.intp, columns[j, 4], first) if columns[j, 4] else first
+    return columns[j, 0] + 8 * (row + TILE)
 
 
 @bare
@@ -326,14 +335,15 @@ def sweep(
 ) -> Any:
     """Read rows start..stop of a block and do each thing whose array is not empty.
 
-    columns (m, 5): address, stride, kind; for a dummy, its level and the address of its values.
+    columns (m, 5): address, stride, kind; a dummy's level; and the address, or 0, of a dummy's
+    values or of the positions of another column's rows.
     effects, groups (any, 6): addresses of codes, values (or 0) and table; the table's width; the
     address of a spare row of zeros; and whether the rows jump about a table that is not in cache.
     scale: the address of a factor for each row, or 0. times (m,): multiply each row by z @ times.
     products (p, p) gains sum scale (z @ times)^2 z z' in its lower triangle, p being m rounded up
     to a multiple of 4; if it is (2 p, p), its second half gains the rounding errors of the first.
-    A group's table gains sum scale (z @ times) z by level. out (m, rows) receives z.
-    space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
+    A group's table gains sum scale (z @ times) z by level. out (m, rows) receives z, or with
+    `times` (1, rows) receives z @ times. space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
     """
     tile, factor = space[:-3], space[-3]  # `_locate` works in the next two rows
     base, factors = np.intp(tile.ctypes.data), np.intp(factor.ctypes.data)
@@ -345,11 +355,11 @@ def sweep(
             factor[t] = -1.0
         for e in range(effects.shape[0]):
             _subtract_effect(base, first, count, factors, effects[e])
+        _set_factor(base, times, factors)
         for j in range(out.shape[0]):
-            to, row = out[j, first - start :], tile[j]
+            to, row = out[j, first - start :], factor if times.size else tile[j]
             for t in range(count):
                 to[t] = row[t]
-        _set_factor(base, times, factors)
         if groups.shape[0]:
             if scale:
                 for t in range(count):

@@ -52,10 +52,7 @@ def dense(block: Block) -> Floats:
 def combine(block: Block, matrix: Floats) -> Floats:
     """z_i @ matrix for each row: (rows,) from an (m,) vector, (q, rows) from an (m, q) matrix."""
     narrow, index, wide = _split(block)
-    out = np.empty((*matrix.shape[1:], block.rows))
-    left = np.ascontiguousarray(matrix[index].T)
-    for rows, slab in reader(narrow).slabs():
-        np.matmul(left, slab, out=out[..., rows])
+    out = reader(narrow).combine(matrix[index])
     for span, coded in wide:
         looked_up = _bordered(matrix[span]).T.take(coded.codes, axis=-1)
         out += looked_up if coded.values is None else looked_up * coded.values

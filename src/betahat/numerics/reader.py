@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from betahat.numerics.arrays import Floats, lower_mask
-from betahat.numerics.block import Block, Coded
+from betahat.numerics.block import Block, Coded, Picked
 from betahat.numerics.extended import Extended, sharp_gram
 
 TYPES = {
@@ -67,6 +67,13 @@ class Reader:
             slab = space[: self.width * count].reshape(self.width, count)
             self.fill(start, slab)
             yield slice(start, start + count), slab
+
+    def combine(self, matrix: Floats) -> Floats:
+        """z_i @ matrix: (rows,) from an (m,) vector, (q, rows) from an (m, q) matrix."""
+        out, left = np.empty((*matrix.shape[1:], self.block.rows)), np.ascontiguousarray(matrix.T)
+        for rows, slab in self.slabs():
+            np.matmul(left, slab, out=out[..., rows])
+        return out
 
     def gram(self, scale: Floats | None, times: Floats | None) -> Floats:
         """sum scale_i (z_i @ times)^2 z_i z_i'."""
@@ -139,8 +146,7 @@ class CompiledReader(Reader):
                 codes, values = self._address(piece.codes, "i4"), self._address(piece.values)
                 columns += [(codes, 4, kernels.DUMMY, level, values) for level in range(piece.size)]
             else:
-                column = self._hold(piece if piece.dtype in TYPES else piece.astype(np.float64))
-                columns.append((column.ctypes.data, column.strides[0], TYPES[column.dtype], 0, 0))
+                columns.append(self._column(piece))
         self.columns = np.array(columns, np.intp).reshape(-1, 5)
         self.centre = np.zeros(self.width)
         if block.centre is not None:
@@ -150,6 +156,15 @@ class CompiledReader(Reader):
         space = np.zeros((self.padded + 3) * kernels.PITCH + 8)
         aligned = -space.ctypes.data % 64 // 8
         self.tile = space[aligned : aligned + len(space) - 8].reshape(-1, kernels.PITCH)
+
+    def _column(self, piece: NDArray[Any] | Picked) -> tuple[int, ...]:
+        if piece.dtype not in TYPES:
+            piece = np.asarray(piece, np.float64)
+        if isinstance(piece, Picked):
+            values, picked = piece.values, self._address(piece.rows, "intp")
+        else:
+            values, picked = self._hold(piece), 0
+        return values.ctypes.data, values.strides[0], TYPES[values.dtype], 0, picked
 
     def _hold(self, column: NDArray[Any]) -> NDArray[Any]:
         if column.shape != (self.block.rows,):
@@ -199,6 +214,13 @@ class CompiledReader(Reader):
 
     def fill(self, start: int, out: Floats) -> None:
         self.sweep(start, out=out)
+
+    def combine(self, matrix: Floats) -> Floats:
+        if matrix.size != self.width or not self.width:
+            return super().combine(matrix)
+        out = np.empty((*matrix.shape[1:], self.block.rows))
+        self.sweep(times=matrix, out=out.reshape(1, -1))
+        return out
 
     def gram(self, scale: Floats | None, times: Floats | None) -> Floats:
         if self.width > _WIDE:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from betahat.errors import DataError, FormulaError, suggestion
 from betahat.numerics.arrays import Codes, Mask, Positions
-from betahat.sources.columns import Column, Kind
+from betahat.numerics.block import Picked
+from betahat.sources.columns import Column, Kind, numbers
 
 S = TypeVar("S")
 
@@ -104,6 +105,17 @@ class Rows:
                 column = column.take(self.chosen)
             self.cut[name] = column
         return self.cut[name]
+
+    def in_place(self, name: str) -> Picked | None:
+        """A column of plain numbers with the rows in use not yet copied out; None for another."""
+        if self.chosen is None or name in self.cut:
+            return None
+        column = self.columns[name][self.span]
+        if column.ndim != 1 or column.dtype.kind not in "fiub":
+            return None
+        if not isinstance(column, np.ndarray) and len(column) > 2 * self.count:
+            return None  # converting the rows that are not in use would cost more
+        return Picked(numbers(column), self.chosen)
 
     def part(self, rows: slice) -> Rows:
         """Some consecutive rows of these."""

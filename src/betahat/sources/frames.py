@@ -147,7 +147,7 @@ def as_column(name: str, values: Any) -> Column:
 class FileTable(MemoryTable):
     """A file, of which the columns in use are read into memory."""
 
-    owned = True
+    owned = from_file = True
 
     def __init__(self, reader: Any) -> None:
         self.reader = reader

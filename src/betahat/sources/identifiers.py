@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +10,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Mask, Positions, frozen
+from betahat.numerics.arrays import Codes, Mask, Positions, frozen, kernels_repay
 from betahat.numerics.threads import map_ordered
 from betahat.sources.columns import Column, numbers
 
 _STEP = 2**18
 _GLANCE = 4096
-_LONG = 2**22  # rows from which coding alone repays loading numba
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,18 +41,13 @@ def factorise(column: Column) -> Identifier:
         column = numbers(column)
         if found := _by_table(column):
             return found
-    if _compiled(len(column)) and (hashed := _by_hash(column)):
+    if kernels_repay(len(column)) and (hashed := _by_hash(column)):
         codes, firsts = hashed
         uniques = column.take(firsts)
     else:
         codes, uniques = pd.factorize(column if column.dtype != np.float16 else column.astype("f4"))
         codes = codes.astype(np.int32)
     return Identifier(codes, pd.Index(uniques, tupleize_cols=False), _steps(codes) is not None)
-
-
-def _compiled(rows: int) -> bool:
-    """Whether kernels repay their loading. They give the codes that NumPy and pandas give."""
-    return rows >= (_STEP // 16 if "betahat.numerics.kernels" in sys.modules else _LONG)
 
 
 def _runs(count: int) -> list[slice]:
@@ -107,7 +100,7 @@ def _offsets_in_runs(values: NDArray[Any], most: int) -> tuple[Codes, int, int] 
     base = min(some.min(), values[:_STEP].min()).item()  # nearly always the least of all
     if not some.max().item() - base < most or not abs(base) < 2**62:
         return None
-    codes, compiled = np.empty(len(values), np.int32), _compiled(len(values))
+    codes, compiled = np.empty(len(values), np.int32), kernels_repay(len(values))
 
     def shift(rows: slice) -> tuple[float, float]:
         own = values[rows]
@@ -137,7 +130,7 @@ def _steps(codes: Codes) -> int | None:
 
     def count(rows: slice) -> tuple[Any, Any]:
         own = codes[rows.start : rows.stop + 1]
-        if not _compiled(len(codes)):
+        if not kernels_repay(len(codes)):
             return np.count_nonzero(own[1:] > own[:-1]), np.count_nonzero(own[1:] < own[:-1])
         from betahat.sources import id_kernels
 
@@ -157,7 +150,7 @@ def _compact(codes: Codes, span: int) -> tuple[Codes, Positions | slice, bool]:
     rises = _steps(codes)
     if rises == span - 1 and len(codes):
         return codes, slice(span), True
-    seen, compiled = np.zeros(span, bool), _compiled(len(codes))
+    seen, compiled = np.zeros(span, bool), kernels_repay(len(codes))
     if compiled:
         from betahat.sources import id_kernels
 

@@ -54,6 +54,7 @@ class MemoryTable(Table):
 
     index: pd.Index | None = None
     owned = False  # whether `read` returns memory that nobody else holds
+    from_file = False
 
     @abstractmethod
     def read(self, names: Sequence[str], identifiers: Collection[str]) -> dict[str, Column]:
@@ -114,7 +115,7 @@ class MemorySource(Source):
 
     @property
     def from_file(self) -> bool:
-        return self.table is not None and self.table.owned
+        return self.table is not None and self.table.from_file
 
     @property
     def count(self) -> int:
