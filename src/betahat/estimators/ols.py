@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from betahat.design.design import Model
 from betahat.moments.estimate import Dependency, Estimate, dependencies
 from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Positions
+
+E = TypeVar("E", bound=Estimate)
 
 
 def least_squares(
@@ -41,7 +45,7 @@ def least_squares(
     if len(kept) < count:
         dropped, names = np.setdiff1d(np.arange(count), kept), [problem.names[j] for j in chosen]
         found = dependencies(factor, names, dropped, problem.effects is not None)
-    return Estimate(
+    estimate = Estimate(
         problem,
         model,
         chosen[kept],
@@ -53,3 +57,14 @@ def least_squares(
         ss_resid=float(factor.pivots[count]),
         dependencies=found,
     )
+    return estimate if estimate.ss_resid else without_rounding(estimate)
+
+
+def without_rounding(exact: E) -> E:
+    """An exact fit, with zero for each coefficient that is only rounding.
+
+    Its standard error is zero, so it would otherwise be infinitely significant.
+    """
+    noise = exact.problem.factor.noise.of(exact.residual[:, None], np.array([exact.outcome]))[0]
+    blur = np.sqrt(noise) * np.hypot.reduce(exact.lift, axis=1, initial=0.0)
+    return replace(exact, coef=np.where(np.abs(exact.coef) <= blur, 0.0, exact.coef))

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from betahat.design.survey import SampleCounts
-from betahat.errors import UndefinedError
+from betahat.errors import UndefinedError, listing
 from betahat.fits import tabling, work
 from betahat.inference import batches, predict, wald
 from betahat.inference.results import Combination, Test
@@ -22,10 +22,12 @@ from betahat.numerics import distributions
 from betahat.numerics.arrays import Floats
 from betahat.report.parquet import write_parquet
 from betahat.report.summary import Summary
-from betahat.variance import Covariance, Vcov, resolve
+from betahat.variance import Classical, Covariance, Vcov, resolve
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
+
+_CANCELLED = 1e-18  # of the classical variance: the square of the error that absorbing may leave
 
 
 @lru_cache(maxsize=32)
@@ -49,6 +51,11 @@ class Fit(ABC):
     _family: ClassVar[str]  # "ols", "iv", "gls" or "quantile"
     # The names of the scalars that `statistics` reports.
     _scalars: ClassVar[tuple[str, ...]] = ("nobs", "df_resid")
+
+    def __post_init__(self) -> None:
+        if self._family != "quantile" and not isinstance(self._option, Classical):
+            floor = _CANCELLED * self._estimate.sigma2
+            object.__setattr__(self, "_covariance", replace(self._covariance, floor=floor))
 
     @property
     @abstractmethod
@@ -120,7 +127,7 @@ class Fit(ABC):
 
     @cached_property
     def _se(self) -> Floats:
-        return np.sqrt(self._covariance.variances(self._estimate.lift))
+        return self._covariance.errors(self._estimate.lift)
 
     @cached_property
     def _stat(self) -> Floats:
@@ -201,15 +208,16 @@ class Fit(ABC):
         return self._by_row(self._fitted, "fitted")
 
     def predict(
-        self, new: Any, interval: str | None = None, level: float = 0.95
+        self, new: Any, interval: str | None = None, level: float = 0.95, weights: str | None = None
     ) -> pd.Series | pd.DataFrame:
         """Predict the outcome for the rows of `new`, which may be anything that `data` may be.
 
         With `interval="confidence"` (for the mean) or `"prediction"` (for one new outcome), the
         result is a frame of `fit`, `lower` and `upper`. A row with a missing value, or with an
-        absorbed level that the fit has not seen, gives NaN.
+        absorbed level that the fit has not seen, gives NaN. `weights` names the new rows'
+        analytic weights, which divide the error variance in a prediction interval.
         """
-        return predict.predict(self._estimate, self._covariance, new, interval, level)
+        return predict.predict(self._estimate, self._covariance, new, interval, level, weights)
 
     def resid_batches(self, keep: str | Sequence[str] = ()) -> Iterator[pd.DataFrame]:
         """`fitted` and `resid` a batch of rows at a time, beside the data's columns `keep`."""
@@ -379,6 +387,14 @@ class Fit(ABC):
             notes.append(f"{len(estimate.dependencies) - 20} more dropped terms are in `dropped`.")
         if not self.df_resid:
             notes.append("There are no more rows than parameters, so no error can be estimated.")
+        if self._covariance.floor and np.isnan(self._se).any():
+            known = np.isfinite(replace(self._covariance, floor=0.0).errors(estimate.lift))
+            if cancelled := list(self._terms[known & np.isnan(self._se)]):
+                notes.append(
+                    f"There is no standard error for {listing(cancelled)}: the residuals that it "
+                    "rests on cancel, as when each cluster or period has a dummy of its own. Use "
+                    "finer clusters, or another vcov."
+                )
         notes += [*self._covariance.notes, *self._notes()]
         facts = [("Observations", f"{self.nobs:,}"), *self._facts()]
         table = self.tidy().drop(columns="term").to_numpy().tolist()

@@ -103,5 +103,5 @@ def delta(function: Restrictions, lift: Floats, covariance: Covariance) -> Combi
     gradient = function.jacobian @ lift
     own = covariance.wishart_dof
     dof = np.min(covariance.dof).item() if own is None else own(gradient)
-    se = float(np.sqrt(covariance.variances(gradient)[0]))
+    se = float(covariance.errors(gradient)[0])
     return Combination(function.text, float(function.values[0]), se, dof)

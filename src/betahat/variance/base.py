@@ -36,17 +36,34 @@ class Covariance:
     unknown: Floats | None = None
     # The core before negative eigenvalues were removed, for the options that can have some.
     unclipped: Floats | None = None
+    # The variance of a unit gradient that is mere rounding of the residuals; 0 if none can be.
+    floor: float = 0.0
+
+    def errors(self, gradients: Floats) -> Floats:
+        """The roots of `variances`, even where float64 could not hold the variances."""
+        sizes = np.abs(gradients).max(axis=1, initial=1e-300)
+        return sizes * np.sqrt(self.variances(gradients / sizes[:, None]))
 
     def variances(self, gradients: Floats) -> Floats:
         """The variance for each of (q, k) gradients; NaN where the data cannot tell it."""
-        found = np.maximum(np.einsum("ij,ij->i", gradients @ self.core, gradients), 0.0)
-        return found if self.unknown is None else np.where(self.lacks(gradients), np.nan, found)
+        found = np.maximum(np.vecdot(gradients @ self.core, gradients), 0.0)
+        if self.floor:
+            found[found <= self._rounding(gradients)] = np.nan
+        if self.unknown is not None:
+            found[self.lacks(gradients)] = np.nan
+        return found
+
+    def _rounding(self, gradients: Floats) -> Floats:
+        """Scores can cancel by construction, as a dummy's do in its own cluster. This is left."""
+        return np.square(gradients) @ (self.floor + 2.0**-50 * np.abs(self.core.diagonal()))
 
     def matrix(self, gradients: Floats) -> Floats:
         """The (q, q) covariance for (q, k) gradients."""
         found = gradients @ self.core @ gradients.T
         found = (found + found.T) / 2
         lacking = self.lacks(gradients)
+        if self.floor:
+            lacking |= found.diagonal() <= self._rounding(gradients)
         found[lacking], found[:, lacking] = np.nan, np.nan
         return found
 
@@ -54,7 +71,7 @@ class Covariance:
         """Which gradients reach into the unknown directions."""
         if self.unknown is None:
             return np.zeros(len(gradients), bool)
-        reach = np.einsum("ij,ij->i", gradients @ self.unknown, gradients)
+        reach = np.vecdot(gradients @ self.unknown, gradients)
         return reach > 1e-9 * np.square(gradients).sum(axis=1)
 
 

@@ -22,9 +22,11 @@ FITTED_EXACTLY = 1e-10  # a row is, if its leverage is this close to 1
 class Classical(Vcov):
     """sigma^2 (X'WX)^-1."""
 
+    LABEL = "classical (iid)"
+
     def compute(self, estimate: Estimate) -> Covariance:
         shape = np.eye(len(estimate.coef)) if estimate.classical is None else estimate.classical
-        return Covariance(estimate.sigma2 * shape, estimate.df_resid, "classical (iid)")
+        return Covariance(estimate.sigma2 * shape, estimate.df_resid, self.LABEL)
 
     def meat(self, estimate: Estimate) -> Floats:
         return estimate.ss_resid / estimate.nobs * np.eye(len(estimate.coef))
