@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.absorb.absorber import Absorber, Solution
 from betahat.absorb.effects import FLAT
-from betahat.numerics.arrays import Codes, Floats, Positions
+from betahat.numerics.arrays import Codes, Floats, Mask, Positions
 
 # A prediction that moves by more than this along a unit-sized null vector is not identified.
 _MOVES = 1e-6
@@ -74,12 +74,22 @@ class EffectValues:
         NaN where a code is -1, and where the sample does not determine the sum: for levels from
         different components, or a new value of a slope variable that did not vary in its level.
         """
+        columns, known = self.columns(codes, slopes)
+        total = np.zeros(len(known))
+        for table, (e, _), values in zip(self.tables, self.absorber.parts, columns):
+            total += table[codes[e]] * values
+        return np.where(known, total, np.nan)
+
+    def columns(
+        self, codes: Sequence[Codes], slopes: Sequence[Sequence[Floats]]
+    ) -> tuple[list[Floats], Mask]:
+        """Each part's values on new rows, and the rows for which `predict` is not NaN."""
         absorber = self.absorber
         known = np.logical_and.reduce([column >= 0 for column in codes])
         for (a, b), link in absorber.links.items():
             if link.count > 1:
                 known &= link.labels[0][codes[a]] == link.labels[1][codes[b]]
-        total = np.zeros(len(known))
+        columns: list[Floats] = []
         drift: Floats | float = 0.0
         earlier: list[Floats] = []
         for p, (part, (e, _)) in enumerate(zip(absorber.basis, absorber.parts)):
@@ -92,12 +102,12 @@ class EffectValues:
                 flat = part.squares[level] == 0
                 known &= ~flat | (np.abs(values) <= 16 * FLAT * np.abs(terms).sum(axis=0))
                 earlier.append(np.where(flat, 0.0, values))
-            total += self.tables[p][level] * earlier[-1]
+            columns.append(earlier[-1])
             if self._null:
                 drift = drift + self._null[p][level] * earlier[-1][:, None]
         if self._null:
             known &= np.abs(drift).max(axis=1) < _MOVES
-        return np.where(known, total, np.nan)
+        return columns, known
 
     @cached_property
     def _null(self) -> list[Floats]:

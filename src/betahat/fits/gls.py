@@ -16,9 +16,8 @@ from betahat.estimators.gls_variance import Scedastic
 from betahat.fits.diagnostics import Diagnostics
 from betahat.fits.ols import OlsFit
 from betahat.fits.squares import SquaresFit
-from betahat.inference import statistics, wald
+from betahat.inference import predict, statistics, wald
 from betahat.inference.results import Test
-from betahat.numerics import distributions
 from betahat.report.summary import Summary, amount
 from betahat.variance import Vcov, resolve
 
@@ -117,7 +116,7 @@ class GlsFit(SquaresFit):
         return super().with_vcov(vcov)
 
     def predict(
-        self, new: Any, interval: str | None = None, level: float = 0.95
+        self, new: Any, interval: str | None = None, level: float = 0.95, weights: str | None = None
     ) -> pd.Series | pd.DataFrame:
         """As `Fit.predict`. It gives x'b, and does not carry a last residual forward.
 
@@ -125,7 +124,7 @@ class GlsFit(SquaresFit):
         `Variance`, and sigma^2 / (1 - rho^2) under `AR1`.
         """
         if interval != "prediction":
-            return super().predict(new, interval, level)
+            return super().predict(new, interval, level, weights)
         if isinstance(self._errors, Known):
             raise OptionError(
                 "A known covariance does not give the variance of a new row, so there is no "
@@ -135,10 +134,8 @@ class GlsFit(SquaresFit):
             relative = 1 / (1 - self.rho**2)
         else:
             relative = np.exp(self.variance_model.predict(new).to_numpy())
-        mean = super().predict(new, "confidence", level)
-        critical = distributions.t_critical(level, np.min(self._covariance.dof))
-        half = np.hypot(mean["upper"] - mean["fit"], critical * self.sigma * np.sqrt(relative))
-        return mean.assign(lower=mean["fit"] - half, upper=mean["fit"] + half)
+        estimate, covariance = self._estimate, self._covariance
+        return predict.predict(estimate, covariance, new, interval, level, weights, relative)
 
     def summary(self) -> Summary:
         """The coefficient table with what a reader needs beside it. Printing a fit shows this."""

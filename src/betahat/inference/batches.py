@@ -51,14 +51,19 @@ def predictions(
     keep: Keep,
 ) -> Iterator[pd.DataFrame]:
     """Frames of the columns `keep` and `fit`, and `lower` and `upper`, for each row of `data`."""
-    predict.check_interval(estimate, interval, level)
+    predict.check_interval(estimate, covariance, interval, level)
+    if interval and estimate.problem.effects is not None:
+        raise OptionError(
+            "With absorbed effects, each batch's intervals would read the whole sample again. "
+            "Use predict, or leave the interval out."
+        )
     if interval == "prediction" and type(estimate).resid is not Estimate.resid:
         raise OptionError(
             "In batches, only least squares and IV give a prediction interval: this fit's errors "
             "have no one variance. Use interval='confidence', or predict."
         )
     kept = _checked(keep, ("fit", "lower", "upper") if interval else ("fit",))
-    compute = predict.predictor(estimate, covariance if interval else None)
+    compute, source = predict.opened(estimate, covariance if interval else None, data, kept)
     warned = False
 
     def finish(found: Floats, index: pd.Index) -> pd.DataFrame:
@@ -67,7 +72,7 @@ def predictions(
         warned |= bool((found[2] == 1).any())
         return pd.DataFrame(predict.finish(found, index, estimate, covariance, interval, level))
 
-    return _frames(compute.open(data, kept), kept, compute, finish)
+    return _frames(source, kept, compute, finish)
 
 
 def _checked(keep: Keep, added: Sequence[str]) -> list[str]:
