@@ -21,11 +21,11 @@ def test_absorbed_effects_act_as_dummies(data, weights):
     pd.testing.assert_frame_equal(absorbed.influence(), dummies.influence())
     pd.testing.assert_series_equal(absorbed.vif(), dummies.vif()[["educ", "exper"]])
     assert absorbed.durbin_watson() == pytest.approx(dummies.durbin_watson())
-    for test in (lambda d: d.reset(), lambda d: d.breusch_godfrey(3), lambda d: d.jarque_bera()):
+    for test in (lambda d: d.reset(), lambda d: d.breusch_godfrey(3)):
         assert test(absorbed).pvalue == pytest.approx(test(dummies).pvalue, rel=1e-7)
 
 
-@pytest.mark.parametrize("right", ["educ + exper", "0 + educ + exper", "educ + exper | region"])
+@pytest.mark.parametrize("right", ["educ + exper", "0 + educ + exper"])
 def test_heteroskedasticity_tests_are_regressions_of_weighted_squares(data, right):
     fit = bh.ols(f"lwage ~ {right}", data, weights="w")
     squares = data.assign(r2=fit.resid**2 * data.w)

@@ -11,7 +11,7 @@ from betahat.assumptions.case import Case, quoted
 from betahat.assumptions.logic import rungs
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.design.expressions import Node
-from betahat.inference import diagnostics
+from betahat.inference import diagnostics, panels
 from betahat.inference.results import Test
 from betahat.variance import Classical, Cluster, resolve
 
@@ -127,6 +127,9 @@ def _spherical(case: Case, spread: Test | None) -> Finding:
 
 
 def _normal(case: Case) -> Finding:
+    if not panels.is_quick(case.estimate):
+        why = "The test needs exact leverage, which is slow with so many absorbed levels."
+        return Finding("untestable", f"{why} diagnostics.jarque_bera() makes it.")
     test = case.attempt(diagnostics.jarque_bera)
     if test is None:
         return Finding("untestable", "There are no residuals to test it on.")

@@ -1,24 +1,26 @@
 """Diagnostics of a least-squares fit.
 
 With analytic weights they look at r_i = sqrt(w_i) e_i, the residual of the weighted model. A row
-with a frequency weight counts as that many copies.
+with a frequency weight counts as that many copies. `panels` has the forms for absorbed effects.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from betahat.errors import DataError, OptionError
+from betahat.inference import panels
 from betahat.inference.auxiliary import added, factor_of
 from betahat.inference.results import Test, chi2_test, f_test
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
-from betahat.numerics.block import Block, Coded, ones
+from betahat.numerics.block import Block, ones
 from betahat.variance.robust import FITTED_EXACTLY
 
 MOST_WHITE_REGRESSORS = 60
@@ -94,7 +96,7 @@ def heteroskedasticity(estimate: Estimate, squares: bool) -> Test:
     """n R^2 of r^2 on a constant and the regressors, and if `squares` on all their products too.
 
     This is Koenker's form of the Breusch-Pagan test, or White's test. The regressors enter as they
-    are, not net of absorbed effects, and the effects themselves do not enter.
+    are, not net of absorbed effects.
     """
     name = "White test" if squares else "Breusch-Pagan test"
     problem, residual = estimate.problem, _standardising(estimate, f"The {name}")
@@ -109,41 +111,54 @@ def heteroskedasticity(estimate: Estimate, squares: bool) -> Test:
             f"the limit is {MOST_WHITE_REGRESSORS} regressors. Use breusch_pagan()."
         )
     first, second = np.triu_indices(count if squares else 0)
-    width = 2 + count + len(first)
+    width = 1 + count + len(first)
     # The plain regressors of a model that is just its design can stay as they are, dummies coded.
     in_place = not squares and np.array_equal(estimate.columns, np.arange(len(problem.names) - 1))
 
     def make(block: Block) -> Iterator[Block]:
-        outcome = _scaled(block, residual) ** 2 - 1
         gross = replace(block, effects=(), weights=block.freq)
         if in_place:
-            yield _between_constant_and(gross, outcome, width)
+            yield _constant_and_regressors(gross, width)
             return
         values = products.combine(gross, basis)
         step = max(_CELLS // width, 256)
         for start in range(0, block.rows, step):
             rows = slice(start, start + step)
             x, freq = values[:, rows], None if block.freq is None else block.freq[rows]
-            columns = (ones(x.shape[1]), *x, *(x[first] * x[second]), outcome[rows])
+            columns = (ones(x.shape[1]), *x, *(x[first] * x[second]))
             yield Block(columns, x.shape[1], block.compiled, weights=freq)
 
-    factor = factor_of(problem, make, width)
-    regressors = (factor.kept > 0) & (factor.kept < width - 1)
-    if not regressors.any():
+    explain = _explained if problem.effects is None else panels.heteroskedasticity
+    stat, rank = explain(estimate, functools.partial(_scaled, residual=residual), make, width)
+    if not rank:
         raise OptionError(f"The {name} needs a regressor that varies, and this model has none.")
+    return chi2_test(name, "the errors have one variance", stat, rank)
+
+
+def _explained(
+    estimate: Estimate, scaled: panels.ByBlock, make: Callable[[Block], Iterable[Block]], width: int
+) -> tuple[float, int]:
+    """n R^2 of r^2 on the columns of `make`, and their rank beyond the first, a constant."""
+
+    def with_outcome(block: Block) -> Iterator[Block]:
+        outcome, start = scaled(block) ** 2 - 1, 0
+        for part in make(block):
+            yield part.appended([outcome[start : (start := start + part.rows)]])
+
+    factor = factor_of(estimate.problem, with_outcome, width + 1)
+    regressors = (factor.kept > 0) & (factor.kept < width)
     explained = np.square(factor.triangle[regressors, -1]).sum()
     total = explained + factor.pivots[-1]
     stat = estimate.nobs * explained / total if total > 1e-20 * estimate.nobs else np.nan
-    return chi2_test(name, "the errors have one variance", stat, int(regressors.sum()))
+    return stat, int(regressors.sum())
 
 
-def _between_constant_and(block: Block, outcome: Floats, width: int) -> Block:
-    """A block of [regressors, y] as `width` columns: a constant, the regressors and `outcome`."""
+def _constant_and_regressors(block: Block, width: int) -> Block:
+    """A block of [regressors, y] as `width` columns, of which the first is a constant."""
     centre = np.zeros(block.width) if block.centre is None else block.centre
-    added_constant = width - block.width
-    pieces: tuple[Floats | Coded, ...] = (ones(block.rows),) * added_constant + block.pieces[:-1]
-    centre = np.concatenate([np.zeros(added_constant), centre[:-1], [0.0]])
-    return replace(block, pieces=(*pieces, outcome), centre=centre)
+    added_constant = width + 1 - block.width
+    pieces = (*[ones(block.rows)] * added_constant, *block.pieces[:-1])
+    return replace(block, pieces=pieces, centre=np.append(np.zeros(added_constant), centre[:-1]))
 
 
 def reset(estimate: Estimate) -> Test:
@@ -184,20 +199,28 @@ def breusch_godfrey(estimate: Estimate, lags: int) -> Test:
             "The Breusch-Godfrey test needs rows in time order, and rows with frequency weights "
             "have none. Fit the model on one row for each period."
         )
-    padded = np.concatenate([np.zeros(lags), problem.collect(lambda b: _scaled(b, residual))])
+    name, null = "Breusch-Godfrey test", f"no serial correlation up to lag {lags}"
+    r = problem.collect(lambda block: _scaled(block, residual))
+    if units := panels.runs(estimate, f"The {name}"):
+        stat = panels.serial_correlation(units, r, lags)
+        return chi2_test(name, f"{null} within {units.name}", stat, lags)
+    padded = np.concatenate([np.zeros(lags), r])
 
     def lagged(block: Block) -> list[Floats]:
         columns = [padded[block.start + shift :][: block.rows] for shift in range(lags)]
         return columns if block.weights is None else list(columns / np.sqrt(block.weights))
 
     gain, left, _ = added(estimate, lagged, lags)
-    null = f"no serial correlation up to lag {lags}"
-    return chi2_test("Breusch-Godfrey test", null, estimate.nobs * gain / (gain + left), lags)
+    return chi2_test(name, null, estimate.nobs * gain / (gain + left), lags)
 
 
 def durbin_watson(estimate: Estimate) -> float:
     """The sum of squared changes between neighbours' residuals, over their sum of squares."""
     residual = _standardising(estimate, "The Durbin-Watson statistic")
+    if units := panels.runs(estimate, "The Durbin-Watson statistic"):
+        # Bhargava, Franzini and Narendranathan's panel form, which is again near 2 under the null.
+        steps = np.diff(estimate.problem.collect(lambda block: _scaled(block, residual)))
+        return float(np.square(steps) @ (np.diff(units.codes) == 0)) / estimate.nobs
 
     def summarise(block: Block) -> tuple[float, list[float]]:
         r = _scaled(block, residual)
@@ -210,6 +233,10 @@ def durbin_watson(estimate: Estimate) -> float:
 def jarque_bera(estimate: Estimate) -> Test:
     """The test of normal errors from the residuals' skewness and kurtosis."""
     residual, n = _standardising(estimate, "The Jarque-Bera test"), estimate.nobs
+    name, null = "Jarque-Bera test", "the errors are normal"
+    if estimate.problem.effects is not None:
+        scaled = functools.partial(_scaled, residual=residual)
+        return chi2_test(name, null, *panels.normality(estimate, scaled))
 
     def powers(block: Block) -> Floats:
         r = _scaled(block, residual)
@@ -222,4 +249,4 @@ def jarque_bera(estimate: Estimate) -> Test:
         skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
         kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
     stat = n * (skewness**2 / 6 + (kurtosis - 3) ** 2 / 24)
-    return chi2_test("Jarque-Bera test", "the errors are normal", stat, 2)
+    return chi2_test(name, null, stat, 2)
