@@ -149,8 +149,10 @@ def test_large_data_agrees_and_a_change_to_it_is_noticed():
     coef, _, se = dense.k_class()
     assert_allclose([*fit.coef, *fit.se], [*coef, *se], rtol=1e-8)
     columns = {name: data[name].to_numpy(copy=True) for name in data}
-    fit = bh.iv(MODEL, columns)
+    fit, classical = bh.iv(MODEL, columns, "HC1"), bh.iv(MODEL, columns)
+    before = classical.anderson_rubin().stat
     columns["z2"][7] += 1
+    assert classical.anderson_rubin().stat == before  # it needs no rows
     with pytest.raises(bh.DataError, match="has changed"):
         fit.anderson_rubin()
     assert "has changed" in repr(fit)

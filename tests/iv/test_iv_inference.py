@@ -172,14 +172,26 @@ def test_the_summary_says_when_not_to_trust_the_interval(stage, strength, spoilt
         assert f"Anderson-Rubin 95% set {fit.ar_set():.6g}" in text
 
 
-def test_the_summary_doubts_overid_in_a_short_panel_unless_it_is_clustered():
+def test_two_periods_test_as_their_differences_do():
+    """Absorbing a unit of two rows leaves one free row, and the tests must count just that."""
+    z1, z2, u, v = np.random.default_rng(0).normal(size=(4, 400))
+    data = {"y": z1 + z2 + u + v, "d": z1 + z2 + v, "z1": z1, "z2": z2, "unit": np.arange(400) // 2}
+    changes = {name: values[1::2] - values[::2] for name, values in data.items()}
+    for vcov, plain in (("iid", "iid"), ("HC1", "HC1"), (bh.Cluster("unit"), "HC1")):
+        fit = bh.iv("y ~ 1 | unit | d ~ z1 + z2", data, vcov)
+        differenced = bh.iv("y ~ 0 | d ~ z1 + z2", changes, plain)
+        found = fit.overid(adjust=True) if vcov == "iid" else fit.overid()
+        assert_allclose(found.stat, differenced.overid().stat, rtol=0.006)  # 201 rows for 200
+        assert_allclose(*(f.kleibergen_paap("lm").stat for f in (fit, differenced)), rtol=0.006)
+        assert fit.assumptions()["valid_instruments"].tests[0].stat == found.stat
+
+
+def test_the_customary_sargan_statistic_warns_in_a_short_panel():
     z1, z2, u, v = np.random.default_rng(0).normal(size=(4, 200))
     data = {"y": z1 + z2 + u + v, "d": z1 + z2 + v, "z1": z1, "z2": z2, "unit": np.arange(200) // 2}
-
-    def doubted(effects, vcov):
-        fit = bh.iv(f"y ~ 1 {effects} | d ~ z1 + z2", data, vcov)
-        return any("rejects too often" in note for note in fit.summary().notes)
-
-    assert doubted("| unit", "iid")
-    assert not doubted("| unit", bh.Cluster("unit"))
-    assert not doubted("", "iid")
+    fit = bh.iv("y ~ 1 | unit | d ~ z1 + z2", data)
+    with pytest.warns(bh.BetahatWarning, match="rejects too often"):
+        customary = fit.overid()
+    assert customary == fit.overid(adjust=False)
+    assert_allclose(fit.overid(adjust=True).stat, customary.stat * 101 / 200)
+    assert "Adjusted Sargan" in repr(fit)

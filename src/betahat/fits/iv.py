@@ -20,9 +20,8 @@ from betahat.inference.anderson_rubin import ConfidenceSet, Curve
 from betahat.inference.results import Test
 from betahat.report.instruments import Strength
 from betahat.report.summary import amount
-from betahat.variance import Covariance, Vcov, resolve
+from betahat.variance import Classical, Covariance, Vcov, resolve
 
-_CROWDED = 0.1  # absorbed parameters a row; at this share a 5% Sargan test rejects 6.3%
 _MOST_SHOWN = 10  # first stages in a summary
 _MOST_SOLVED = 400  # instruments for which a summary solves for the Anderson-Rubin set
 
@@ -48,6 +47,11 @@ class IvFit(SquaresFit):
     def _live(self) -> iv.IvEstimate:
         self._estimate.problem.check_unchanged()
         return self._estimate
+
+    @property
+    def _for_vcov(self) -> iv.IvEstimate:
+        """The estimate, for work that reads the rows only if the vcov does."""
+        return self._estimate if isinstance(self._option, Classical) else self._live
 
     @property
     def estimator(self) -> str:
@@ -96,7 +100,7 @@ class IvFit(SquaresFit):
 
     @cached_property
     def _first_stages(self) -> dict[str, OlsFit]:
-        estimate, option = self._live, self._option
+        estimate, option = self._for_vcov, self._option
         stages = (iv.first_stage(estimate, column) for column in estimate.stages.endogenous)
         fits = (OlsFit(stage, option, option.compute(stage)) for stage in stages)
         return dict(zip(self.endogenous, fits))
@@ -148,21 +152,25 @@ class IvFit(SquaresFit):
         p-value is that of the same statistic divided by `df[0]` instead. `"lm"` gives the rk LM
         statistic, which is chi-squared.
         """
-        return instruments.kleibergen_paap(self._live, self._option, kind)
+        return instruments.kleibergen_paap(self._for_vcov, self._option, kind)
 
     # Tests of the model
 
-    def overid(self, kind: str | None = None) -> Test:
+    def overid(self, kind: str | None = None, *, adjust: bool | None = None) -> Test:
         """The test that the instruments agree, which needs more of them than endogenous terms.
 
         It is `"sargan"` under classical errors. Under any other vcov, and for GMM, it is
         `"hansen"`: the J statistic, robust to what the vcov is robust to.
+
+        `adjust=True` allows for the rows that absorbed effects use up, as the summary does. It is
+        the default, except for Sargan's statistic and a GMM fit's own J, which keep their usual
+        definitions and warn where that matters.
         """
-        return instruments.overid(self._live, self._option, self._weighting, kind)
+        return instruments.overid(self._estimate, self._option, self._weighting, kind, adjust)
 
     def wu_hausman(self) -> Test:
         """The F test, under this vcov, that the endogenous terms are exogenous after all."""
-        return instruments.wu_hausman(self._live, self._option)
+        return instruments.wu_hausman(self._for_vcov, self._option)
 
     # Inference that holds however weak the instruments are
 
@@ -171,11 +179,11 @@ class IvFit(SquaresFit):
 
         For several endogenous terms give a list in their order, a dict, or one number for all.
         """
-        return anderson_rubin.test(self._live, self._option, value)
+        return anderson_rubin.test(self._for_vcov, self._option, value)
 
     @cached_property
     def _curve(self) -> Curve:
-        return anderson_rubin.curve(self._live, self._option)
+        return anderson_rubin.curve(self._for_vcov, self._option)
 
     def ar_set(self, level: float = 0.95) -> ConfidenceSet:
         """All the values of the one endogenous coefficient that `anderson_rubin` accepts.
@@ -202,7 +210,7 @@ class IvFit(SquaresFit):
             "effective_f": lambda: (self.effective_f, self.effective_f_critical()),
             "ar_set": self.ar_set,
             "kleibergen_paap": self.kleibergen_paap,
-            "overid": self.overid,
+            "overid": lambda: self.overid(adjust=True),
         }
         wanted = {
             "first_stage_f": len(self.endogenous) <= _MOST_SHOWN,
@@ -234,11 +242,5 @@ class IvFit(SquaresFit):
             notes.append(
                 "GMM's weight matrix treats the rows as independent. The errors do not, and are "
                 "valid; pass the vcov as `gmm_weighting` too for the efficient estimate."
-            )
-        crowded = self._estimate.problem.absorbed > _CROWDED * self.nobs
-        if crowded and self._strength.overid and not self._option.needs.identifiers:
-            notes.append(
-                "The overidentification test counts every row, although the absorbed effects use "
-                "up many, so it rejects too often. Cluster by the effects' units."
             )
         return notes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.errors import IdentificationError, OptionError, listing
+from betahat.errors import IdentificationError, OptionError, listing, warn
 from betahat.estimators.iv import IvEstimate, gmm, two_stage
 from betahat.estimators.iv_stages import auxiliary
 from betahat.inference.results import Test, chi2_test
@@ -14,8 +14,10 @@ from betahat.inference.wald import all_zero
 from betahat.moments.estimate import Estimate
 from betahat.numerics import distributions
 from betahat.numerics.arrays import Floats
-from betahat.variance import Covariance, Vcov
+from betahat.variance import Cluster, Covariance, Vcov
 from betahat.variance.robust import Classical, Robust
+
+_CROWDED = 0.9  # a `free_share` at which a 5% test rejects 6.3%
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -96,13 +98,34 @@ def kleibergen_paap(estimate: IvEstimate, option: Vcov, kind: str) -> Test:
     found = auxiliary(estimate, stages, span, worst, restricted=kind == "lm")
     if kind == "lm":
         meat = Covariance(option.meat(found), estimate.df_resid, "")
-        stat = last_zero(found, meat, count, "", null).stat * count
+        stat = last_zero(found, meat, count, "", null).stat * count * free_share(estimate, option)
         return chi2_test("Kleibergen-Paap rk LM test", null, stat, count)
     test = last_zero(found, option.compute(found), count, "Kleibergen-Paap rk Wald test", null)
     return RankTest(test.name, null, test.stat * count / q, test.pvalue, test.df, q)
 
 
-def overid(estimate: IvEstimate, option: Vcov, weighting: Vcov | None, kind: str | None) -> Test:
+def free_share(estimate: Estimate, option: Vcov) -> float:
+    """The share of a score's variance that is left in residuals net of the absorbed effects.
+
+    A statistic with no small-sample factor is too large by the inverse of this, however many rows
+    there are: twice, in a panel of two periods. Effects nested in clusters take nothing.
+    """
+    problem = estimate.problem
+    if problem.effects is None:
+        return 1.0
+    spent = problem.absorbed
+    if isinstance(option, Cluster):
+        spent = problem.effects.rank_outside(problem.sample, option.names)
+    return 1 - (spent - 1) / estimate.nobs
+
+
+def overid(
+    estimate: IvEstimate,
+    option: Vcov,
+    weighting: Vcov | None,
+    kind: str | None,
+    adjust: bool | None,
+) -> Test:
     """Sargan's or Hansen's test. `weighting` is what a GMM estimate was weighted by."""
     if kind not in (None, "sargan", "hansen"):
         raise OptionError(f"kind={kind!r} is not known. Choose 'sargan' or 'hansen'.")
@@ -113,18 +136,30 @@ def overid(estimate: IvEstimate, option: Vcov, weighting: Vcov | None, kind: str
             f"as endogenous terms ({listing(estimate.terms[len(stages.controls) :])}). The test "
             "needs a further instrument."
         )
-    classical = isinstance(option, Classical)
+    classical, used = isinstance(option, Classical), option
     if kind == "sargan" or (kind is None and classical and weighting is None):
         own = estimate if weighting is None else two_stage(estimate.problem, stages)
         explained = np.square(own.errors[: len(stages.excluded)]).sum()
         stat = own.nobs * explained / own.ss_resid if own.ss_resid else np.nan
-        return chi2_test("Sargan test", null, stat, stages.surplus)
-    if classical or (isinstance(option, Robust) and isinstance(weighting, Robust)):
-        option = weighting or Robust("HC0")
-    if option != weighting:
-        estimate = gmm(two_stage(estimate.problem, stages), option)
-    assert estimate.hansen is not None
-    return chi2_test("Hansen J test", null, estimate.hansen, stages.surplus)
+        name, used, standard = "Sargan test", Classical(), True
+    else:
+        if classical or (isinstance(option, Robust) and isinstance(weighting, Robust)):
+            used = weighting or Robust("HC0")
+        name, standard, own = "Hansen J test", used == weighting, estimate
+        if not standard:
+            estimate.problem.check_unchanged()
+            own = gmm(two_stage(estimate.problem, stages), used)
+        stat = own.hansen
+    share = free_share(estimate, used)
+    if adjust or (adjust is None and not standard):
+        return chi2_test("Adjusted " * (share < 1) + name, null, stat * share, stages.surplus)
+    if adjust is None and share < _CROWDED:
+        warn(
+            f"The {name} counts every row, as is customary, but the absorbed effects use up "
+            f"{1 - share:.0%} of them, so it rejects too often. Use overid(adjust=True), which the "
+            "summary shows."
+        )
+    return chi2_test(name, null, stat, stages.surplus)
 
 
 def wu_hausman(estimate: IvEstimate, option: Vcov) -> Test:
