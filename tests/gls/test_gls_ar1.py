@@ -150,6 +150,9 @@ def test_errors_are_clustered_by_default_where_absorbed_effects_bias_rho():
     assert "iid" in bh.gls("y ~ x | firm", data, estimated, "iid").vcov_type
     assert "iid" in bh.gls("y ~ x | firm", data, given).vcov_type
     assert "iid" in bh.gls("y ~ x", data, estimated).vcov_type
+    assert "clustered" in bh.gls("y ~ x + C(firm)", data, estimated).vcov_type
+    for terms in ("x:C(firm)", "poly(x, 4) + poly(z, 4)"):  # as many terms, but no unit's own mean
+        assert not bh.gls(f"y ~ {terms}", data, estimated).summary().notes
 
 
 def test_the_dummies_offered_for_an_effect_give_its_model():

@@ -185,14 +185,26 @@ def fit(first: Estimate, option: AR1) -> tuple[gls.GlsEstimate, Serial]:
         else:
             rho = _settle(functools.partial(_next_by_moments, _moments(first, chain), chain), 1e-13)
     units = int(counts[_FIRST])
-    short = first.nobs - first.df_resid >= units > max(1, first.nobs / _SHORT_PANEL)
-    found = Serial(option, float(rho), units, int(counts[2:].sum()), short and option.rho is None)
+    short = option.rho is None and units > max(1, first.nobs / _SHORT_PANEL)
+    biased = short and _has_unit_effects(first, chain, units)
+    found = Serial(option, float(rho), units, int(counts[2:].sum()), biased)
     return _fit_at(first, chain, found.rho), found
 
 
-def default_vcov(estimate: gls.GlsEstimate, serial: Serial) -> Vcov:
-    """Classical errors, unless absorbed unit effects bias rho and so would make those too small."""
-    if serial.biased and serial.option.panel and estimate.problem.absorbed >= serial.units:
+def _has_unit_effects(first: Estimate, chain: _Chain, units: int) -> bool:
+    """Whether each series has a mean of its own, absorbed or as a factor's dummy."""
+    design = first.problem.sample.design
+    alone = (parts[0] for parts in design.ingredients if len(parts) == 1 and parts[0].categorical)
+    keys = {(p.node.args[0] if p.node.calls("C", "i") else p.node).text for p in alone}
+    factors = (chain.codes[key] for key in keys if len(design.levels[key]) == units)
+    return first.problem.absorbed >= units or any(
+        np.array_equal(codes, codes.take(chain.previous)) for codes in factors
+    )
+
+
+def default_vcov(serial: Serial) -> Vcov:
+    """Classical errors, unless unit effects bias rho and so would make those too small."""
+    if serial.biased and serial.option.panel:
         return Cluster(serial.option.panel)
     return resolve("iid")
 
