@@ -142,3 +142,39 @@ def test_other_estimators_say_what_they_estimate(data):
     assert "only if the instruments are valid" in sentence
     fit = bh.gls("wage ~ exper + I(exper**2)", data, errors=bh.Variance("exper"))
     assert f"mean of {data.exper.mean():.1f}" in fit.interpret("exper")
+
+
+@pytest.mark.parametrize("copies", [1, 9])  # with 9, a few rows are searched and the rest checked
+@pytest.mark.parametrize(
+    ("rest", "made"),
+    [
+        ("exper", "exper ** 2 / 100"),
+        ("exper + I(exper**2)", "exper ** 3"),
+        ("exper", "-0.001 * exper ** 4"),
+        ("educ + female", "educ * female"),
+        ("female + married", "female * married"),
+        ("educ | region[exper]", "exper ** 2"),
+    ],
+)
+def test_a_ready_made_product_reads_as_if_the_formula_made_it(data, copies, rest, made):
+    data = pd.concat([data] * copies, ignore_index=True)
+    data["ready"] = data.eval(made).astype("f4")
+    made = made.replace("-0.001 * exper ** 4", "exper ** 4 * 0.001")  # the sign changes no reading
+    ready, written = (bh.ols(f"wage ~ {term} + {rest}", data) for term in ("ready", f"I({made})"))
+    for own, other in zip(ready.coef.index, written.coef.index):
+        assert sorted(ready.interpret(own).split()) == sorted(written.interpret(other).split())
+
+
+def test_what_is_a_product_in_all_rows_but_one_is_its_own_variable(data):
+    data = pd.concat([data] * 20, ignore_index=True)
+    data["nearly"] = data.exper**2 + 50.0 * (data.index == 7777)
+    data["college"], data["school"] = (data.educ >= 16) * 1, (data.educ >= 12) * 1
+    fit = bh.ols("wage ~ exper + nearly + college + school", data)
+    assert fit.interpret("exper").startswith("Holding nearly, college and school fixed, one more")
+    assert fit.interpret("college").startswith("Holding exper, nearly and school fixed, college")
+
+
+def test_of_signs_that_are_each_others_products_the_last_is_the_product(data):
+    data = data.assign(a=2 * data.female - 1, b=2 * data.married - 1).eval("ab = a * b")
+    expected = bh.ols("wage ~ a * b", data).interpret("a")
+    assert bh.ols("wage ~ a + b + ab", data).interpret("a") == expected

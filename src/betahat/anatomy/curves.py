@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from betahat.design.expressions import Node, column
 from betahat.design.factors import slope_of
 from betahat.design.sample import pieces_of
 from betahat.design.values import needs_whole_columns
-from betahat.errors import OptionError, suggestion
+from betahat.errors import IdentificationError, OptionError, suggestion
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
@@ -55,8 +56,9 @@ def curve(estimate: Estimate, covariance: Covariance, name: str | None, bins: in
     """The curve along a term or a data column; by default the first that is not a dummy."""
     problem, sample = estimate.problem, estimate.problem.sample
     design, scope = sample.design, sample.design.scope
-    terms = _ingredients(estimate)
-    axis, spread = _choose(estimate, terms, name)
+    every = _ingredients(estimate, name if isinstance(name, str) else None)
+    terms = [every[j] for j in estimate.columns]
+    axis, spread = _choose(estimate, every, name)
     means = _column_means(estimate)
     moving = {
         at: _along(estimate, axis, parts)
@@ -106,17 +108,39 @@ def through_term(estimate: Estimate, covariance: Covariance) -> Curve:
     return Curve(estimate.terms[1], rows[:, 1], rows @ estimate.coef, se, cloud, False)
 
 
-def _ingredients(estimate: Estimate) -> Terms:
-    """Each coefficient's ingredients, with a column such as `expersq` made to follow its root."""
-    roots = {name: root.node for name, root in parse(estimate).squares.items()}
+def _ingredients(estimate: Estimate, along: str | None) -> Terms:
+    """Each column's ingredients, with one such as `expersq` made to follow its factors."""
+    precomputed = parse(estimate).precomputed
 
     def linked(part: Ingredient) -> Ingredient:
-        if (root := roots.get(part.name)) is None or part.name != part.node.text:
+        product = precomputed.get(part.name)
+        if product is None or part.name != part.node.text or part.name == along:
             return part
-        return replace(part, node=Node("call", "square", (root,), text=part.name))
+        node = Node("literal", product.scale)
+        for atom, power in product.powers.items():
+            if atom.node is None or atom.node.text != atom.name:
+                return part
+            for _ in range(power):
+                node = Node("call", "*", (node, atom.node), text=part.name)
+        return replace(part, node=node)
 
-    ingredients = estimate.problem.sample.design.ingredients
-    return [tuple(map(linked, ingredients[j])) for j in estimate.columns]
+    return [tuple(map(linked, parts)) for parts in estimate.problem.sample.design.ingredients]
+
+
+def _lost_term(estimate: Estimate, every: Terms, axis: _Axis) -> str | None:
+    """What moves along an axis but has no coefficient, so that the curve's tilt is not known."""
+    sample, names = estimate.problem.sample, estimate.problem.names
+    for effect in sample.effects:
+        if axis.name in (node.text for node in (*effect.variables, *effect.slopes)):
+            return f"{axis.name} is absorbed by the {effect} effects"
+    moving = {n for n, parts in zip(names, every) if any(_moves(part, axis) for part in parts)}
+    for why in estimate.dependencies:
+        j = names.index(why.term)
+        plain = len(every[j]) == 1 and not every[j][0].categorical
+        elsewhere = why.absorbed or {*why.weights} - moving - {"Intercept"}
+        if why.term in moving and plain and elsewhere and j not in estimate.model.instruments:
+            return str(why)
+    return None
 
 
 def _numeric(part: Ingredient) -> Node | None:
@@ -137,11 +161,12 @@ def _moves(part: Ingredient, axis: _Axis) -> bool:
     return axis.name in (part.name, node.text)
 
 
-def _choose(estimate: Estimate, terms: Terms, name: str | None) -> tuple[_Axis, Spread]:
+def _choose(estimate: Estimate, every: Terms, name: str | None) -> tuple[_Axis, Spread]:
     sample, model = estimate.problem.sample, estimate.model
     design, head = sample.design, sample.source.head(1)
-    order = sorted(range(len(terms)), key=lambda at: estimate.columns[at] not in model.endog)
-    parts = {p.name: p for at in order for p in terms[at] if _numeric(p)}
+    order = sorted(estimate.columns, key=lambda j: j not in model.endog)
+    parts = {p.name: p for j in order for p in every[j] if _numeric(p)}
+    uses = Counter(n for part in parts.values() for n in part.node.columns)
     axes: dict[str, _Axis] = {}
     for part in parts.values():
         node = _numeric(part)
@@ -153,7 +178,7 @@ def _choose(estimate: Estimate, terms: Terms, name: str | None) -> tuple[_Axis, 
             if part.name == node.text:
                 axes[part.name] = _Axis(part.name, node)
         else:
-            shared = any(p is not part and {*p.node.columns} & {*raw} for p in parts.values())
+            shared = any(uses[n] > 1 for n in raw)
             curved = node.calls("poly", *functions.SPLINES)
             own = [] if shared or curved else [_Axis(node.text, node)]
             axes |= {axis.name: axis for axis in (*own, *(_Axis(n, column(n)) for n in raw))}
@@ -161,7 +186,13 @@ def _choose(estimate: Estimate, terms: Terms, name: str | None) -> tuple[_Axis, 
         raise OptionError(f"The fit cannot be drawn along {name!r}. {suggestion(str(name), axes)}")
     if not axes:
         raise OptionError("The fit has no numeric regressor to draw. See plot.coefficients().")
-    candidates = [axes[name]] if name is not None else list(axes.values())[:20]
+    asked = [axes[name]] if name is not None else list(axes.values())[:20]
+    candidates = [axis for axis in asked if not _lost_term(estimate, every, axis)]
+    if not candidates:
+        raise IdentificationError(
+            f"The fit does not determine the curve along {asked[0].name!r}, since "
+            f"{_lost_term(estimate, every, asked[0])}. See anatomy(term).plot() for one term."
+        )
     spreads = describe(sample, [axis.node for axis in candidates])
     measured = [(axis, spreads[axis.node.text][axis.field]) for axis in candidates]
     return min(measured, key=lambda pair: pair[1].binary)

@@ -81,7 +81,9 @@ def _pick(found: dict[str, dict[int, Ingredient]], name: str | None) -> str:
         matches = list(found)
     else:
         matches = [text for text in found if squeezed(text) == squeezed(str(name))] or [
-            text for text, parts in found.items() if name in next(iter(parts.values())).node.columns
+            text
+            for text, parts in found.items()
+            if str(name) in next(iter(parts.values())).node.columns
         ]
     if not matches:
         raise OptionError(f"The fit has no i() term {name!r}. {suggestion(str(name), found)}")

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
+
+from betahat.anatomy.precomputed import products_among
 from betahat.anatomy.terms import several
 from betahat.anatomy.variables import Spread, describe
 from betahat.design import functions
 from betahat.design.design import Ingredient
 from betahat.design.expressions import Node
 from betahat.design.factors import slope_of
+from betahat.design.sample import Sample
 from betahat.errors import OptionError, suggestion
 from betahat.moments.estimate import Estimate
 
@@ -57,11 +61,11 @@ class Parsed:
     outcome: Atom
     columns: Mapping[int, Monomial]
     variables: list[Atom]  # the outcome, and each atom of the formula, with its spread
-    squares: Mapping[str, Atom]  # the root of each column that the data holds ready squared
+    precomputed: Mapping[str, Monomial]  # what the data holds ready multiplied, as `expersq`
 
 
 def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
-    """Read a model's columns, with one pass over the data. `logs` are columns that hold logs."""
+    """Read a model's columns, with a pass or two over the data. `logs` names columns of logs."""
     model, sample = estimate.model, estimate.problem.sample
     design = sample.design
     logs = [] if logs is None else several(logs)
@@ -79,7 +83,9 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
     (part,) = design.ingredients[estimate.outcome]
     outcome = _atom(part.node, part.name)
     atoms = [outcome, *(atom for column in columns.values() for atom in column.powers)]
-    spreads = describe(sample, [a.node for a in atoms if a.node and a.kind in ("number", "log")])
+    absorbed = [_atom(node, node.text) for effect in sample.effects for node in effect.slopes]
+    numeric = (a for a in (*atoms, *absorbed) if a.kind in ("number", "log"))
+    spreads = describe(sample, [atom.node for atom in numeric if atom.node])
 
     def measured(atom: Atom) -> Atom:
         if atom.kind not in ("number", "log") or atom.node is None:
@@ -98,18 +104,19 @@ def parse(estimate: Estimate, logs: Collection[str] = ()) -> Parsed:
         for atom, found in known.items()
         if found.spread and found.spread.low == found.spread.high
     }
-    squares = _squares(found for atom, found in known.items() if atom != outcome)
-    meanings |= {atom: Monomial({root: 2}) for atom, root in squares.items()}
+    regressors = {atom: measured(atom) for atom in absorbed} | known
+    precomputed = _precomputed(sample, [a for a in regressors.values() if a != outcome], fields)
+    meanings |= precomputed
     for j, column in columns.items():
         # A factor's atoms keep their own reference, which may differ from term to term.
         factors = (
             Monomial({atom: 1}) if atom.kind == "level" else meanings[atom]
             for atom, power in column.powers.items()
-            for _ in range(1 if known[atom].kind == "binary" else power)
+            for _ in range(power)
         )
-        columns[j] = math.prod(factors, start=Monomial({}, column.scale))
-    roots = {atom.name: root for atom, root in squares.items()}
-    return Parsed(known[outcome], columns, list(known.values()), roots)
+        columns[j] = _reduced(math.prod(factors, start=Monomial({}, column.scale)))
+    named = {atom.name: product for atom, product in precomputed.items()}
+    return Parsed(known[outcome], columns, list(known.values()), named)
 
 
 def _ingredient(part: Ingredient) -> Monomial:
@@ -174,21 +181,26 @@ def _atom(node: Node, name: str) -> Atom:
     return Atom(name, None, "number", bare.text if name == node.text else name, uses, node)
 
 
-def _squares(atoms: Iterable[Atom]) -> dict[Atom, Atom]:
-    """Columns that the data holds ready squared, as `expersq`, known by their mean and maximum."""
-    measured = [
-        (a, a.spread) for a in atoms if a.spread and a.kind != "binary" and a.spread.variance
-    ]
-    candidates = [(a, s) for a, s in measured if s.low >= 0 and a.kind == "number"]
-    found = {}
-    for root, spread in measured:
-        mean = spread.variance + spread.mean * spread.mean
-        high = max(spread.low * spread.low, spread.high * spread.high)
-        for atom, own in candidates:
-            if (
-                abs(own.mean - mean) <= 1e-6 * mean
-                and abs(own.high - high) <= 1e-6 * high
-                and atom != root
-            ):
-                found[atom] = root
-    return found
+def _precomputed(
+    sample: Sample, atoms: list[Atom], fields: Mapping[str, int]
+) -> dict[Atom, Monomial]:
+    """Those of some measured atoms that are products of the others, multiplied out."""
+    varying = [(a, a.node, a.spread) for a in atoms if a.node and a.spread and a.spread.variance]
+    if len(varying) < 2:
+        return {}
+    variables = [(node, fields.get(atom.name, 0)) for atom, node, _ in varying]
+    found = products_among(sample, variables, np.array([spread.some for *_, spread in varying]))
+    found = {at: product for at, product in found.items() if varying[at][0].kind != "log"}
+
+    def expanded(at: int) -> Monomial:
+        if at not in found:
+            return Monomial({varying[at][0]: 1})
+        return math.prod(map(expanded, found[at].factors), start=Monomial({}, found[at].scale))
+
+    return {varying[at][0]: _reduced(expanded(at)) for at in found}
+
+
+def _reduced(monomial: Monomial) -> Monomial:
+    """A dummy's square is itself."""
+    dummies = {atom: 1 for atom in monomial.powers if atom.kind in ("binary", "level")}
+    return Monomial({**monomial.powers, **dummies}, monomial.scale)

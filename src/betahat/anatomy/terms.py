@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from betahat.errors import FormulaError, IdentificationError, listing, suggestion
 from betahat.moments.estimate import Estimate
 
 
 def several(names: object) -> list[Any]:
     """An option that takes one name or some, as a list."""
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
 
 
 def by_formula_term(estimate: Estimate) -> dict[str, list[int]]:
