@@ -1,5 +1,6 @@
 """What each plot draws, read back from its axes."""
 
+import os
 import subprocess
 import sys
 
@@ -12,6 +13,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import betahat as bh
+
+INLINE = "module://matplotlib_inline.backend_inline"
 
 
 def line(ax, label):
@@ -165,3 +168,47 @@ def test_an_option_of_the_wrong_type_is_refused_in_our_own_words(panel):
     ):
         with pytest.raises(bh.BetahatError):
             call()
+
+
+def test_a_ready_made_cube_follows_its_root_unless_it_is_the_axis(panel):
+    data = panel(4).eval("cube = a ** 3 / 10")
+    ready, written = (bh.ols(f"y ~ a + {term}", data) for term in ("cube", "I(a**3)"))
+    assert_allclose(*(line(fit.plot.fit().axes[0], "fit") for fit in (ready, written)))
+    x, y = line(ready.plot.fit("cube").axes[0], "fit")
+    assert_allclose(np.diff(y) / np.diff(x), ready.coef["cube"])
+
+
+@pytest.mark.filterwarnings("ignore::betahat.CollinearityWarning")
+@pytest.mark.parametrize(
+    "right",
+    ["age + I(age**2) | unit + year", "I(age**2) | g[age]", "unit + year + age + I(age**2)"],
+)
+def test_a_curve_whose_line_was_lost_is_not_drawn(panel, right):
+    fit = bh.ols(f"y ~ {right}", panel(4).eval("age = unit + year"))
+    with pytest.raises(bh.IdentificationError, match="curve along 'age'"):
+        fit.plot.fit("age")
+    x, y = line(fit.plot.fit("I(age ** 2)").axes[0], "fit")
+    assert_allclose(np.diff(y) / np.diff(x), fit.coef["I(age ** 2)"])
+    assert fit.plot.fit().axes[0].get_xlabel() != "age"
+
+
+def test_a_notebook_shows_each_result_once():
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    pytest.importorskip("ipykernel")
+    setup = (
+        "import betahat as bh, matplotlib.pyplot as plt\n"
+        "fit = bh.ols('y ~ x', {'y': [1, 3, 2, 6, 4, 9], 'x': range(6)})"
+    )
+    shown = {
+        "fit": "text/html",
+        "bh.table(fit)": "text/html",
+        "fit.anatomy('x').diagram()": "image/svg+xml",
+        "fit.plot.coefficients()": "image/png",
+        "fit.plot.coefficients();": "image/png",
+        "fit.plot.coefficients(ax=plt.subplots()[1])": "image/png",
+    }
+    cells = [nbformat.v4.new_code_cell(code) for code in (setup, *shown)]
+    book = nbformat.v4.new_notebook(cells=cells)
+    nbclient.NotebookClient(book, timeout=300).execute(env={**os.environ, "MPLBACKEND": INLINE})
+    for cell, kind in zip(book.cells[1:], shown.values()):
+        assert [kind in output.data for output in cell.outputs if "data" in output] == [True]

@@ -52,7 +52,7 @@ class Plots:
         (their quantiles) and, for least squares, `"leverage"`. Given only `ax`, it is the first.
         """
         kinds = residual_plots.VIEWS[self._fit._family]
-        if kind is not None and kind not in kinds:
+        if kind is not None and str(kind) not in kinds:
             raise OptionError(
                 f"kind={kind!r} is not a view of this fit. Choose from {listing(kinds)}."
             )

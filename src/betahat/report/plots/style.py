@@ -6,6 +6,7 @@ figures are left alone.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from betahat.errors import OptionError
@@ -46,6 +47,7 @@ def panels(
     axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for ax in axes:
         _dress(ax)
+        ax.locator_params(nbins=6)  # most of matplotlib's time goes to laying out ticks
     return figure, axes
 
 
@@ -53,7 +55,9 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "", note: str = "") -
     """Write a panel's title, its axis labels and a smaller note under the title, as plain text."""
     if title:
         pad = 9 + 12 * len(note.splitlines())
-        ax.set_title(plain(title), loc="left", fontsize=11, fontweight="bold", color=INK, pad=pad)
+        look = {"fontsize": 11, "fontweight": "bold", "color": INK}
+        # Without a height, every pass of the layout would measure both axes again to find one.
+        ax.set_title(plain(title), look, loc="left", pad=pad, y=1)
     if note:
         ax.annotate(
             plain(note),
@@ -117,3 +121,14 @@ def _dress(ax: Axes) -> None:
     ax.tick_params(color=RULE, labelcolor=MUTED, labelsize=9, length=3)
     ax.grid(True, color=FAINT, linewidth=0.7)
     ax.set_axisbelow(True)
+    ax.yaxis.get_offset_text().set_horizontalalignment("right")  # clear of the note
+    root = ax.figure.figure
+    root._repr_mimebundle_ = partial(_shown, root)  # type: ignore[attr-defined]
+
+
+def _shown(figure: Figure, **options: Any) -> None:
+    """IPython calls this as it shows a figure, which the end of the cell would then show again."""
+    from matplotlib import pyplot
+
+    if pyplot.get_backend().endswith("inline"):
+        pyplot.close(figure)
