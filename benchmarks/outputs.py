@@ -89,15 +89,14 @@ def tables(models, terms):
 
 
 def drawn(draw):
-    """Draw a figure and save it as a PNG, which is when matplotlib does its work. There is no answer."""
+    """Draw a figure and save it as a PNG, which is when matplotlib does its work."""
 
     def run():
         from matplotlib import pyplot
 
-        draw()
-        pyplot.gcf().savefig(io.BytesIO(), format="png")
+        draw().savefig(io.BytesIO(), format="png")
         pyplot.close("all")
-        return 0
+        return 0  # pictures are not compared
 
     return run
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from betahat.api.ols import ols
 from betahat.api.quantile import quantile
 from betahat.design.syntax import quoted
-from betahat.errors import DataError
+from betahat.errors import DataError, OptionError
 from betahat.fits.base import Fit
 from betahat.numerics.arrays import Floats
 
@@ -36,6 +36,8 @@ class _Regressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. `sample_weight` holds analytic weights."""
+        if not isinstance(self.fit_intercept, int | np.bool_) or self.fit_intercept not in (0, 1):
+            raise OptionError(f"fit_intercept={self.fit_intercept!r} must be True or False.")
         features, outcome = validate_data(self, X, y, dtype=_TYPES, y_numeric=True)
         names = list(getattr(self, "feature_names_in_", ()))
         if not names or any(not name or "`" in name or name == "Intercept" for name in names):
@@ -46,10 +48,12 @@ class _Regressor(RegressorMixin, BaseEstimator):
         if sample_weight is not None:
             weights = _unused("weight", names)
             data[weights] = _weights(sample_weight, len(outcome))
-        terms = [str(int(bool(self.fit_intercept))), *map(quoted, names)]
+        terms = [str(int(self.fit_intercept)), *map(quoted, names)]
         self.fit_ = self._fit(f"{response} ~ {' + '.join(terms)}", data, weights)
-        self.coef_ = self.fit_.coef.reindex(names, fill_value=0.0).to_numpy(copy=True)
-        self.intercept_ = float(self.fit_.coef.get("Intercept", 0.0))
+        estimate = self.fit_._estimate
+        coef = dict(zip(estimate.terms, estimate.coef.tolist()))
+        self.coef_ = np.array([coef.get(name, 0.0) for name in names])
+        self.intercept_ = coef.get("Intercept", 0.0)
         return self
 
     def predict(self, X: ArrayLike) -> Floats:

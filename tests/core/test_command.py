@@ -102,3 +102,17 @@ def test_names_stay_text(wage1, tmp_path, capsys):
 
 def test_no_error_prints_as_zero(wage1):
     assert "7.567e-12" in str(bh.ols("lwage ~ I(educ * 1e9)", wage1))
+
+
+def test_the_wild_bootstrap_follows_the_cluster_and_the_seed(capsys, wage1_path):
+    words = ["fit", "wage ~ educ", str(wage1_path), "--cluster", "tenure", "--wild", "educ = 0.5"]
+    assert main([*words, "--reps", "199", "--seed", "4", "--webb", "--format", "json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)["wild"]
+    expected = bh.ols("wage ~ educ", wage1_path).wild_bootstrap(
+        "educ = 0.5", "tenure", 199, 4, "webb"
+    )
+    assert (found["pvalue"], found["lower"], found["upper"]) == (
+        expected.pvalue,
+        *expected.confint(),
+    )
+    assert main([*words[:3], "--webb"]) == 2

@@ -198,8 +198,8 @@ def test_settings_reach_the_experiment():
     ("name", "options", "message"),
     [
         ("gaus_markov", {}, "Did you mean 'gauss_markov'"),
-        ("parabola", {"n": 3}, "`n` must lie between 10"),
-        ("parabola", {"reps": 1}, "`reps` must lie between 2"),
+        ("parabola", {"n": 3}, "n=3 must be a whole number from 10"),
+        ("parabola", {"reps": 1}, "reps=1 must be a whole number from 2"),
         ("parabola", {"seed": "one"}, "`seed`"),
     ],
 )

@@ -235,3 +235,9 @@ def test_the_command_line_fits_gls(capsys):
     assert capsys.readouterr().out == expected.to_text()
     assert main([*command, "--tau", "0.5"]) == 2
     assert "--variance does not go with --tau" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", [5, None, b"table.txt", "a\0.txt", "table", "no/folder/table.txt"])
+def test_what_is_no_path_to_write_is_refused(wage1, path):
+    with pytest.raises(bh.OptionError, match=r"cannot be saved as|no folder"):
+        bh.table(bh.ols("wage ~ educ", wage1)).save(path)

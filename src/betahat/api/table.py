@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from betahat.anatomy.terms import several
 from betahat.errors import OptionError, listing, suggestion
 from betahat.fits.base import Fit
 from betahat.fits.many import ManyFits
@@ -22,6 +23,7 @@ from betahat.report.tables.layout import (
 )
 from betahat.report.tables.table import Table
 from betahat.report.tables.terms import Pattern
+from betahat.variance.base import check_whole
 
 MOST_MODELS = 1000
 
@@ -71,10 +73,10 @@ def table(
     headings = [heading or f"({at})" for at, (_, heading, _) in enumerate(found, 1)]
     if not 0 < len(found) <= MOST_MODELS:
         raise OptionError(f"A table takes from 1 to {MOST_MODELS:,} fits, not {len(found):,}.")
-    if below not in (None, *BELOW):
+    if below is not None and str(below) not in BELOW:
         raise OptionError(f"below={below!r} is not known. Choose from {listing(BELOW)}, or None.")
-    if digits is not None and not (isinstance(digits, numbers.Integral) and 0 <= digits <= 15):
-        raise OptionError(f"digits={digits!r} must be a whole number from 0 to 15.")
+    if digits is not None:
+        check_whole("digits", digits, 0, 15)
     for key in _list(stats):
         if not isinstance(key, str) or key not in STATISTICS:
             raise OptionError(f"stats= has {key!r}. {suggestion(str(key), STATISTICS)}")
@@ -99,7 +101,7 @@ def table(
         stars=_levels(stars),
         stats=_list(stats),
         rows={k: _one_each(f"rows[{k!r}]", v, len(found)) for k, v in (rows or {}).items()},
-        title=title,
+        title=None if title is None else str(title),
         notes=_list(notes),
     )
     return Table(lay_out([describe(fit, group) for fit, _, group in found], choices), label)
@@ -113,7 +115,7 @@ def _columns(fits: Any, depth: int = 0) -> Iterable[tuple[Fit, str | None, Group
         yield from ((e.fit, e.model if e.keyed else None, e.group) for e in fits._entries)
     elif isinstance(fits, Mapping) and all(isinstance(fit, Fit) for fit in fits.values()):
         yield from ((fit, str(name), ()) for name, fit in fits.items())
-    elif isinstance(fits, Iterable) and not isinstance(fits, str | Mapping) and depth < 2:
+    elif np.iterable(fits) and not isinstance(fits, str | Mapping) and depth < 2:
         for inner in fits:
             yield from _columns(inner, depth + 1)
     else:
@@ -124,8 +126,7 @@ def _columns(fits: Any, depth: int = 0) -> Iterable[tuple[Fit, str | None, Group
 
 
 def _list(value: Any) -> list[Any]:
-    single = isinstance(value, str | re.Pattern) or not isinstance(value, Iterable)
-    return [] if value is None else [value] if single else list(value)
+    return [] if value is None else several(value)
 
 
 def _one_each(argument: str, values: Any, count: int) -> list[Any]:

@@ -9,7 +9,7 @@ formulas:
 examples:
   betahat fit "log(wage) ~ educ + exper" wage1.csv
   betahat fit "log(wage) ~ educ + exper" wage1.csv --vcov HC1 --format json
-  betahat fit "lwage ~ union | nr + year" panel.dta --cluster nr
+  betahat fit "lwage ~ union | nr + year" panel.dta --cluster nr --wild "union = 0"
   betahat fit "wage ~ educ" wage1.csv --tau 0.9
 """
 
@@ -19,12 +19,17 @@ import argparse
 import json
 import math
 import sys
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from betahat.cli.models import add_model_options, fit_from
 from betahat.cli.reading import FILE_HELP, add_file_options, file_from
+from betahat.errors import OptionError
 from betahat.fits.base import Fit
+
+if TYPE_CHECKING:
+    from betahat.inference.wild import WildBootstrap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,26 +46,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--test", metavar="NULL", action="append", default=[], help='a Wald test: "a = b, c = 0"'
     )
+    parser.add_argument(
+        "--wild",
+        metavar="NULL",
+        action="append",
+        default=[],
+        help='a wild bootstrap test, such as "treated = 0"; follows --cluster, --reps and --seed',
+    )
+    parser.add_argument(
+        "--webb", action="store_true", help="Webb's weights for --wild: few clusters"
+    )
     add_model_options(parser)
     add_file_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Fit the model and write it to standard output."""
+    draws = _wild_options(args)
     fit = fit_from(args, args.formula, file_from(args))
     tests = [fit.test(null) for null in args.test]
+    wild = [fit.wild_bootstrap(null, **draws) for null in args.wild]
     if args.format == "text":
-        print(fit, *tests, sep="\n\n")
+        print(fit, *tests, *wild, sep="\n\n")
     elif args.format == "json":
         document = _document(fit) | ({"tests": list(map(asdict, tests))} if tests else {})
+        document |= {"wild": list(map(_wild_document, wild))} if wild else {}
         print(json.dumps(_plain(document), indent=2, allow_nan=False))
     else:
         table = fit.tidy()
         # A spreadsheet would run a name that begins like a formula.
         table["term"] = table["term"].astype(str).str.replace(r"^(?=[-=+@\t\r])", "'", regex=True)
         table.to_csv(sys.stdout, index=False, lineterminator="\n")
-        for notice in (*fit.summary().notes, *tests):
+        for notice in (*fit.summary().notes, *tests, *wild):
             print(f"betahat: {notice}", file=sys.stderr)
+
+
+def _wild_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of --wild. It takes --reps and --seed for itself, unless the errors draw too."""
+    if not args.wild:
+        if args.webb:
+            raise OptionError('--webb goes with --wild, as in --wild "treated = 0" --webb.')
+        return {}
+    given = {flag: getattr(args, flag) for flag in ("reps", "seed")}
+    if str(args.vcov).casefold() != "bootstrap":
+        args.reps = args.seed = None
+    given["weights"] = "webb" if args.webb else None
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _wild_document(test: WildBootstrap) -> dict[str, Any]:
+    found = {name: value for name, value in vars(test).items() if not name.startswith("_")}
+    with suppress(OptionError):  # several restrictions have no interval
+        found["lower"], found["upper"] = test.confint()
+    return found
 
 
 def _document(fit: Fit) -> dict[str, Any]:

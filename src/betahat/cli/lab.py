@@ -15,14 +15,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from betahat.errors import OptionError, listing
+from betahat.errors import OptionError
+from betahat.report.files import PICTURES, ending_of, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from betahat.lab import Result
-
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         _list(lab.experiments(), args.format)
         return
     if args.output:
-        _check_output(args.output)  # before the wait, not after it
+        ending_of(args.output, PICTURES, "The picture")  # before the wait, not after it
     result = lab.run(args.name, seed=args.seed, reps=args.reps, n=args.n)
     if args.format == "json":
         about = ("name", "title", "n", "reps", "seed", "cases", "lesson")
@@ -85,19 +84,8 @@ def _print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def _check_output(path: Path) -> None:
-    if path.suffix.lower() not in _PICTURES:
-        raise OptionError(
-            f"The picture's name must end in one of {listing(_PICTURES)}; got {path}."
-        )
-    if not path.parent.is_dir():
-        raise OptionError(f"There is no folder {path.parent} to save the picture in.")
-
-
 def _save(result: Result, path: Path) -> None:
     from matplotlib import pyplot
-
-    from betahat.report.files import write_atomically
 
     figure, content = result.plot(), io.BytesIO()
     figure.savefig(content, format=path.suffix[1:].lower(), dpi=150)

@@ -45,7 +45,12 @@ def add_vcov_options(parser: argparse.ArgumentParser) -> None:
     add("--lon", metavar="COLUMN", help="longitude in degrees, for conley")
     add("--cutoff-km", metavar="KM", type=float, help="the reach of correlation, for conley")
     add("--kernel", choices=("uniform", "bartlett"), help="the weights within it")
-    add("--reps", metavar="N", type=int, help="the draws of the bootstrap; by default 999")
+    add(
+        "--reps",
+        metavar="N",
+        type=int,
+        help="the draws of the bootstrap; by default 999 (9,999 with --wild)",
+    )
     add("--seed", metavar="N", type=int, help="makes the draws repeatable")
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 from betahat.errors import OptionError, suggestion
 from betahat.lab import algebra, bias, instruments, large_samples, medians, precision
 from betahat.lab.experiment import Result, Trial
-from betahat.lab.simulation import MOST_REPS, count, fixed_seed
+from betahat.lab.simulation import MOST_REPS
+from betahat.variance.base import check_whole, fixed_seed
 
 CATALOGUE = {
     experiment.name: experiment
@@ -53,12 +54,10 @@ def run(
     experiment = CATALOGUE.get(str(name).replace("-", "_"))
     if experiment is None:
         raise OptionError(f"The lab has no experiment {name!r}. {suggestion(str(name), CATALOGUE)}")
-    trial = Trial(
-        experiment.cases,
-        experiment.n if n is None else count("n", n, _LEAST_N, _MOST_N),
-        experiment.reps if reps is None else count("reps", reps, 2, MOST_REPS),
-        fixed_seed(seed),
-    )
+    n, reps = experiment.n if n is None else n, experiment.reps if reps is None else reps
+    check_whole("n", n, _LEAST_N, _MOST_N)
+    check_whole("reps", reps, 2, MOST_REPS)
+    trial = Trial(experiment.cases, int(n), int(reps), fixed_seed(seed))
     found = experiment.conduct(trial)
     return Result(
         experiment.name,

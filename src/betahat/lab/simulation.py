@@ -29,6 +29,7 @@ from betahat.lab import pictures
 from betahat.lab.summaries import as_html, as_text, summarise
 from betahat.numerics.arrays import Floats
 from betahat.numerics.distributions import check_level, t_critical
+from betahat.variance.base import check_whole, fixed_seed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,8 +144,9 @@ def simulate(
             "`generate` is a function of (rng, n) that returns one sample; "
             f"got {type(generate).__name__}."
         )
-    n, reps = count("n", n, 1, MOST_ROWS), count("reps", reps, 2, MOST_REPS)
-    seed = fixed_seed(seed)
+    check_whole("n", n, 1, MOST_ROWS)
+    check_whole("reps", reps, 2, MOST_REPS)
+    n, reps, seed = int(n), int(reps), fixed_seed(seed)
     check_level(level)
     _check_call(generate)
     records = [_Record(label, estimate) for label, estimate in _labelled(estimator).items()]
@@ -166,24 +168,6 @@ def simulate(
     for record in records:
         record.report(reps)
     return Simulation(draws, n, reps, seed, level, {r.label: len(r.errors) for r in records})
-
-
-def count(name: str, value: object, least: int, most: int) -> int:
-    """`value` as an int, or an error that gives its range."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise OptionError(f"`{name}` is a whole number; got {value!r}.")
-    if not least <= int(value) <= most:
-        raise OptionError(f"`{name}` must lie between {least:,} and {most:,}; got {int(value):,}.")
-    return int(value)
-
-
-def fixed_seed(seed: int | None) -> int:
-    """The seed to use and to report: the caller's, or a fresh one for None."""
-    if seed is None:
-        return int(np.random.default_rng().integers(2**32))
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or seed < 0:
-        raise OptionError(f"`seed` is a whole number, 0 or more, or None; got {seed!r}.")
-    return int(seed)
 
 
 @dataclass(slots=True)
@@ -301,6 +285,6 @@ def _choose(draws: pd.DataFrame, column: str, name: str | None) -> pd.DataFrame:
     names = list(draws[column].unique())
     if name is None and len(names) > 1:
         raise OptionError(f"Say which {column}: there are {listing(names)}.")
-    if name is not None and name not in names:
+    if name is not None and (not isinstance(name, str) or name not in names):
         raise OptionError(f"There is no {column} {name!r}. {suggestion(str(name), names)}")
     return draws if name is None else draws[draws[column] == name]

@@ -5,11 +5,27 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from betahat.errors import OptionError
+from betahat.errors import OptionError, listing
+
+PICTURES = (".svg", ".png", ".pdf")
+
+
+def ending_of(path: object, endings: Collection[str], what: str) -> str:
+    """The extension of a file that can be written, in lower case. It must be one of `endings`."""
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    ending = Path(name).suffix.lower() if isinstance(name, str) and "\0" not in name else ""
+    if ending not in endings:
+        raise OptionError(
+            f"{what} cannot be saved as {name or path!r:.200}. Give a path that ends in one of "
+            f"{listing(endings, len(endings))}."
+        )
+    if not os.path.isdir(folder := Path(os.path.expanduser(str(name))).parent):
+        raise OptionError(f"Cannot write {name!r}: there is no folder {str(folder)!r}.")
+    return ending
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | str) -> None:

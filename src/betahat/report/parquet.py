@@ -9,8 +9,8 @@ from contextlib import ExitStack
 import pandas as pd
 import pyarrow as pa
 
-from betahat.errors import DataError, OptionError
-from betahat.report.files import replacing
+from betahat.errors import DataError
+from betahat.report.files import ending_of, replacing
 
 _ENDINGS = (".parquet", ".pq", ".parq")
 
@@ -19,8 +19,7 @@ def write_parquet(path: str | os.PathLike[str], frames: Iterable[pd.DataFrame]) 
     """Write frames with the same columns. An index without a name becomes the column `row`."""
     import pyarrow.parquet as pq
 
-    if not isinstance(path, str | os.PathLike) or os.path.splitext(path)[1].lower() not in _ENDINGS:
-        raise OptionError(f"The file is Parquet, so its path must end in .parquet; got {path!r}.")
+    ending_of(path, _ENDINGS, "A Parquet file")
     with replacing(path) as draft, ExitStack() as stack:
         writer = None
         for frame in frames:

@@ -216,7 +216,7 @@ class Sensitivity(Printed):
 
     def plot(self, ax: Axes | None = None, *, of: str = "estimate") -> Figure:
         """Contours of the adjusted `"estimate"`, or of its `"t"` statistic, with the benchmarks."""
-        if of not in ("estimate", "t"):
+        if str(of) not in ("estimate", "t"):
             raise OptionError(f"of={of!r} is not known. Choose 'estimate' or 't'.")
         threshold = (1 - self.q) * self.estimate
         if of == "t":
@@ -315,7 +315,7 @@ def _multiples(kd: Multiples, ky: Multiples | None) -> list[tuple[float, float]]
         )
         if np.isfinite(pairs).all() and (pairs >= 0).all():
             return list(zip(*pairs.tolist()))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise OptionError(
         "`kd` and `ky` are positive numbers, or lists of them of one length; got "

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from betahat.anatomy import terms as names
@@ -18,7 +17,7 @@ from betahat.fits.work.slopes import has_anatomy
 from betahat.moments.estimate import Estimate
 from betahat.report.explain import page
 from betahat.report.explain.subject import Subject
-from betahat.report.files import write_atomically
+from betahat.report.files import ending_of, write_atomically
 from betahat.report.markup import Markup
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ class Report:
         return str(page.document(self._title, self._article))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to an `.html` file."""
+        """Write the page to an `.html` file. For a PDF, print that from a browser."""
         write_atomically(check_path(path), self.html)
 
     def _repr_html_(self) -> str:
@@ -53,13 +52,7 @@ class Report:
 
 def check_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """Refuse a name that promises another format, or that is likely to be the data's."""
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (
-        ".html",
-        ".htm",
-    ):
-        raise OptionError(
-            f"A report is saved as .html; got {str(path)!r}. For a PDF, print it from a browser."
-        )
+    ending_of(path, (".html", ".htm"), "A report")
     return path
 
 

@@ -6,11 +6,10 @@ import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from betahat.errors import OptionError
 from betahat.report.diagrams.shapes import Arrow, Box, Panel, Point, Text
+from betahat.report.files import PICTURES, ending_of, write_atomically
 from betahat.report.markup import Markup, join, printable, tag
 
 if TYPE_CHECKING:
@@ -60,11 +59,7 @@ class Diagram:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the diagram as `.svg`, `.png` or `.pdf`."""
-        from betahat.report.files import write_atomically
-
-        kind = Path(path).suffix.lower() if isinstance(path, str | os.PathLike) else ""
-        if kind not in (".svg", ".png", ".pdf"):
-            raise OptionError(f"A diagram is saved as .svg, .png or .pdf; got {str(path)!r}.")
+        kind = ending_of(path, PICTURES, "A diagram")
         content = io.BytesIO()
         if kind == ".svg":
             content.write(self.svg.encode())

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
-from betahat.errors import OptionError, listing
-from betahat.report.files import write_atomically
+from betahat.report.files import ending_of, write_atomically
 from betahat.report.tables import html, latex, text, typst
 from betahat.report.tables.content import Grid
 
@@ -25,13 +23,7 @@ FORMATS = {
 
 def format_of(path: str | os.PathLike[str]) -> str:
     """The format that a file's extension asks for."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
-        raise OptionError(
-            f"Cannot tell a table's format from {os.fspath(path)!r}. The extensions are "
-            f"{listing(FORMATS, len(FORMATS))}."
-        )
-    return FORMATS[suffix]
+    return FORMATS[ending_of(path, FORMATS, "A table")]
 
 
 @dataclass(frozen=True, repr=False)
