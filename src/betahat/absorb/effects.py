@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betahat.numerics.arrays import Codes, Floats, frozen
+from betahat.numerics.arrays import Codes, Floats, frozen, product
 from betahat.numerics.threads import map_ordered
 
 T = TypeVar("T")
@@ -68,12 +68,6 @@ class Tally:
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is not positive."""
     return 1.0 / np.where(values > 0, values, np.inf)
-
-
-def product(*factors: Floats | None) -> Any:
-    """The product of factors for which None stands for ones; None if they all are."""
-    given = [factor for factor in factors if factor is not None]
-    return math.prod(given[1:], start=given[0]) if given else None
 
 
 def unsigned(codes: Codes) -> NDArray[np.uint32]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from betahat.absorb.effects import KERNEL_ROWS, product, reciprocal
+from betahat.absorb.effects import KERNEL_ROWS, reciprocal
 from betahat.absorb.layout import Layout, Solved
-from betahat.numerics.arrays import Floats
+from betahat.numerics.arrays import Floats, product
 
 # A pivot below this share of its level's own weight cannot be told from rounding.
 NULL_PIVOT = 1e-13

@@ -93,7 +93,9 @@ def absorb(sample: Sample, centre: Floats, absorber: Absorber | None = None) -> 
     del dummies
     solution, before = None, np.full(len(squares), np.inf)
     for count in range(_MOST_SOLVES):
-        solution = absorber.solve(sums, np.sqrt(gram.diagonal()), solution)
+        # What is left of an absorbed column is rounding, whose square may come out as 0.
+        norms = np.maximum(np.sqrt(gram.diagonal()), 0.0 if solution is None else solution.floor)
+        solution = absorber.solve(sums, norms, solution)
         netting = replace(netting, tables=solution.tables)
         if not count and sample.rows >= _SHORT_PASS:
             netted = _by_difference(gram, absorber.explained(sums, solution), solution, sample.rows)

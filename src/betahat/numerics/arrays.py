@@ -29,3 +29,12 @@ def lower_mask(size: int) -> Mask:
 def kernels_repay(rows: int) -> bool:
     """Whether to compile work on a column whose result is the same either way, bit for bit."""
     return rows >= (2**14 if "betahat.numerics.kernels" in sys.modules else 2**22)
+
+
+def product(*factors: Floats | None) -> Any:
+    """The product of factors for which None stands for ones; None if they all are."""
+    found = None
+    for factor in factors:
+        if factor is not None:
+            found = factor if found is None else found * factor
+    return found

@@ -12,12 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat.numerics.arrays import Floats, Positions
+from betahat.numerics.arrays import Floats, Positions, product
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.extended import Extended, extended_gram, two_product, two_sum
-from betahat.numerics.reader import CompiledReader, Groups, reader
+from betahat.numerics.reader import CompiledReader, Groups, Reader, reader
+from betahat.numerics.wide import WideReader, add_pairs, bordered
 
 _FEW_DUMMIES = 6  # up to this many are cheaper as ordinary columns
+_FEW_NETTED = 64  # the same beside absorbed effects
 
 Wide = list[tuple[slice, Coded]]
 
@@ -28,7 +30,7 @@ def _split(block: Block) -> tuple[Block, Positions, Wide]:
     narrow, wide, j = [], [], 0
     for piece in block.pieces:
         size = piece.size if isinstance(piece, Coded) else 1
-        # Net of effects a dummy is no longer sparse.
+        # Net of effects a dummy is no longer sparse; see `_reader`.
         if isinstance(piece, Coded) and size > _FEW_DUMMIES and not block.effects:
             wide.append((slice(j, j + size), piece))
         else:
@@ -42,6 +44,15 @@ def _split(block: Block) -> tuple[Block, Positions, Wide]:
     return block, index, wide
 
 
+def _reader(block: Block, watch: bool = False) -> Reader:
+    """The reader for sums and products of a block that `_split` has left."""
+    if block.effects and block.compiled and not watch:
+        dummies = sum(piece.size for piece in block.pieces if isinstance(piece, Coded))
+        if dummies > max(_FEW_NETTED, 4 * len(block.pieces)):
+            return WideReader(block)
+    return reader(block, watch)
+
+
 def dense(block: Block) -> Floats:
     """The block as a new (m, rows) array."""
     out = np.empty((block.width, block.rows))
@@ -52,9 +63,9 @@ def dense(block: Block) -> Floats:
 def combine(block: Block, matrix: Floats) -> Floats:
     """z_i @ matrix for each row: (rows,) from an (m,) vector, (q, rows) from an (m, q) matrix."""
     narrow, index, wide = _split(block)
-    out = reader(narrow).combine(matrix[index])
+    out = _reader(narrow).combine(matrix[index])
     for span, coded in wide:
-        looked_up = _bordered(matrix[span]).T.take(coded.codes, axis=-1)
+        looked_up = bordered(matrix[span]).T.take(coded.codes, axis=-1)
         out += looked_up if coded.values is None else looked_up * coded.values
     return out
 
@@ -72,20 +83,20 @@ def squared_norms(block: Block, matrix: Floats) -> Floats:
     # Rotate so that the narrow columns reach only the first few coordinates. The rest is then a
     # quadratic form in the dummies alone, which is a look-up.
     rotation, left = np.linalg.qr(left)
-    near = [_bordered(matrix[span] @ rotation) for span, _ in wide]
+    near = [bordered(matrix[span] @ rotation) for span, _ in wide]
     for rows, slab in reader(narrow).slabs():
         mapped = left @ slab
         for (_, coded), table in zip(wide, near):
             looked_up = table.take(coded.codes[rows], axis=0).T
             mapped += looked_up if coded.values is None else looked_up * coded.values[rows]
         out[rows] = np.einsum("ji,ji->i", mapped, mapped)
-    far = [_bordered(matrix[span]) - table @ rotation.T for (span, _), table in zip(wide, near)]
+    far = [bordered(matrix[span]) - table @ rotation.T for (span, _), table in zip(wide, near)]
     for a, (_, first) in enumerate(wide):
         own = np.einsum("ij,ij->i", far[a], far[a])[first.codes]
-        out += _product(own, first.values, first.values)
+        out += product(own, first.values, first.values)
         for b, (_, second) in enumerate(wide[:a]):
             shared = (far[a] @ far[b].T)[first.codes, second.codes]
-            out += 2 * _product(shared, first.values, second.values)
+            out += 2 * product(shared, first.values, second.values)
     return out
 
 
@@ -105,12 +116,12 @@ def add_gram(
 ) -> int:
     """Add `gram` to `total` in place. With `watch`, returns what `fingerprint` needs."""
     narrow, index, wide = _split(block)
-    read = reader(narrow, watch)
+    read = _reader(narrow, watch)
     if not wide:
         total += read.gram(scale, times)
         return read.digest
     if times is not None:
-        scale = _product(combine(block, times) ** 2, scale)
+        scale = product(combine(block, times) ** 2, scale)
     total[np.ix_(index, index)] += read.gram(scale, None)
     read.watch = False
     groups = [(coded, np.zeros((coded.size, len(index)))) for _, coded in wide]
@@ -118,12 +129,12 @@ def add_gram(
     for a, (span, coded) in enumerate(wide):
         total[span, index] += groups[a][1]
         total[index, span] += groups[a][1].T
-        own = _product(None, scale, coded.values, coded.values)
+        own = product(scale, coded.values, coded.values)
         diagonal = np.arange(span.start, span.stop)
         total[diagonal, diagonal] += np.bincount(coded.codes + 1, own, coded.size + 1)[1:]
         for other_span, other in wide[:a]:
             shared = np.zeros((coded.size, other.size))
-            _add_pairs(shared, 0, coded, other, scale)
+            add_pairs(shared, 0, coded, other, scale)
             total[span, other_span] += shared
             total[other_span, span] += shared.T
     return read.digest
@@ -165,18 +176,18 @@ def add_group_sums(
     A table is (coded.size, m), C-contiguous. With `watch`, returns what `fingerprint` needs.
     """
     narrow, index, wide = _split(block)
-    read = reader(narrow, watch)
+    read = _reader(narrow, watch)
     if not wide:
         read.add_group_sums(groups, scale, times)
         return read.digest
     if times is not None:
-        scale = _product(combine(block, times), scale)
+        scale = product(combine(block, times), scale)
     parts = [(coded, np.zeros((coded.size, len(index)))) for coded, _ in groups]
     read.add_group_sums(parts, scale, None)
     for (coded, table), (_, part) in zip(groups, parts):
         table[:, index] += part
         for span, other in wide:
-            _add_pairs(table, span.start, coded, other, scale)
+            add_pairs(table, span.start, coded, other, scale)
     return read.digest
 
 
@@ -211,24 +222,3 @@ def _digest(block: Block) -> int:
     read = CompiledReader(replace(block, effects=()), watch=True)
     read.sweep()
     return read.digest
-
-
-def _add_pairs(table: Floats, offset: int, row: Coded, column: Coded, scale: Floats | None) -> None:
-    """Add the cross-products of two sets of dummies to the table's columns from `offset` on."""
-    cells = row.codes.astype(np.intp) * table.shape[1] + (column.codes + offset)
-    both = (row.codes >= 0) & (column.codes >= 0)
-    values = _product(None, scale, row.values, column.values)
-    np.add.at(table.reshape(-1), cells[both], 1.0 if values is None else values[both])
-
-
-def _bordered(table: Floats) -> Floats:
-    """The table with a last row of zeros, which the code -1 looks up."""
-    return np.concatenate([table, np.zeros((1, *table.shape[1:]))])
-
-
-def _product(first: Floats | None, *others: Floats | None) -> Floats:
-    """The product of the factors that are there; None if none is."""
-    for other in others:
-        if other is not None:
-            first = other if first is None else first * other
-    return first  # type: ignore[return-value]

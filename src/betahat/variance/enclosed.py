@@ -68,7 +68,7 @@ def remainder(estimate: Estimate, name: str, weighted: bool) -> Remainder:
 
 
 def _coordinates(estimate: Estimate) -> tuple[Floats, Mask]:
-    """Each column over its gross norm, (k, m), in the orthonormal regressors; whether that is all."""
+    """(k, m): each column over its gross norm, in the regressors' basis; whether that is all."""
     problem = estimate.problem
     triangle = problem.factor.triangle
     sizes = np.square(triangle).sum(axis=0)

@@ -100,9 +100,9 @@ def degrees(parts: list[Gathered], metric: Floats, crossing_metric: Any) -> Floa
     own = np.concatenate([part.own for part in parts], axis=1)
     implied = np.concatenate([part.implied for part in parts], axis=1)
     found = np.full(len(own), np.nan)
-    if own.shape[2] == 1 and all(p.place is None and p.crossing is None for p in parts):
-        if count > len(metric) and len(own) * metric.size <= 2**23:
-            found = _all_at_once(parts, own[..., 0, 0], implied[..., 0, 0], metric)
+    dense = all(part.place is None and part.crossing is None for part in parts)
+    if dense and own.shape[2] == 1 and count > len(metric) and len(own) * metric.size <= 2**23:
+        found = _all_at_once(parts, own[..., 0, 0], implied[..., 0, 0], metric)
     left = np.flatnonzero(np.isnan(found)).tolist()
     if not left:
         return found
