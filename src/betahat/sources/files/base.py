@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import stat
 import sys
@@ -65,6 +66,11 @@ class Stored:
         path = Path(self.path)
         near = suggestion(path.name, (entry.name for entry in path.parent.glob("*")))
         return f" {near}" if near.startswith("Did") else ""
+
+    @property
+    def size(self) -> int:
+        """The bytes as they are stored."""
+        return self.stamp[0] if self.held is None else len(self.held)
 
     def check(self) -> None:
         """Refuse to go on if the file is not the one that was opened."""
@@ -181,6 +187,10 @@ class Reader(ABC):
         Numbers may be integers in one piece and floats in the next. Identifiers may be integers
         in one piece and text in the next; the integers then stand for their own digits.
         """
+
+    def likely_rows(self) -> float:
+        """About how many rows there are, or infinity where only reading them all would tell."""
+        return math.inf
 
     def levels(self, name: str, distinct: pa.Array, identifier: bool) -> pa.Array:
         """What each distinct text of a column stands for, once all of them have been seen."""

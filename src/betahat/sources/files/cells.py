@@ -90,7 +90,8 @@ def choose_rule(cells: pa.Array, file: File, as_text: bool) -> Rule | None:
     if whole:
         return Rule("number", whole, file.decimal)
     if mostly(values, numbers.look_like_numbers):
-        return Rule("number", False, file.decimal or numbers.evident_mark(values))
+        whole = not matches(values, r"^-?\d{1,19}$").false_count
+        return Rule("number", whole, file.decimal or numbers.evident_mark(values))
     if mostly(values, dates.look_like_dates):
         return Rule("date", order=file.dates or dates.evident_order(values))
     if pc.is_in(pc.utf8_lower(values), pa.array(_TRUE + _FALSE)).false_count == 0:

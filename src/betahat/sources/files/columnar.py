@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,7 +20,7 @@ _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a row group's whole col
 
 class _ColumnarReader(Reader):
     def _describe(self, schema: pa.Schema) -> None:
-        self.schema = schema
+        self.types: list[pa.DataType] = schema.types
         # pandas stores its index as columns of its own naming, which `y ~ .` must not take.
         self._name_columns(["" if n.startswith("__index_level_") else n for n in schema.names])
         for field in schema:
@@ -56,7 +57,15 @@ class ParquetReader(_ColumnarReader):
 
     def type_of(self, name: str) -> pa.DataType:
         """A column's type."""
-        return self.schema.types[self._position(name)]
+        return self.types[self._position(name)]
+
+    def at_once(self, groups: Sequence[int], columns: Sequence[str]) -> pa.Table:
+        """These row groups, decoded on the calling thread. For few rows, one call is quickest."""
+        with self.stored.guard(), self._source() as source:
+            parquet = self._parquet(source, metadata=self.footer)
+            rows = parquet.read_row_groups(groups, columns, use_threads=False)
+        plain = rows.column_names == columns and not self.file.missing
+        return rows if plain else self._chosen(rows, columns)
 
     @contextmanager
     def row_groups(
@@ -101,6 +110,13 @@ class ArrowReader(_ColumnarReader):
         source.seek(0)
         opener = pa.ipc.open_file if self.indexed else pa.ipc.open_stream
         return opener(source, options=pa.ipc.IpcReadOptions(included_fields=positions))
+
+    def likely_rows(self) -> float:
+        if not self.indexed or self.file.compression:
+            return math.inf
+        with self.stored.guard(), self._source() as source:
+            ipc = self._ipc(source, [0])
+            return ipc.num_record_batches and ipc.num_record_batches * len(ipc.get_batch(0))
 
     def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
         positions = [self._position(name) for name in columns]

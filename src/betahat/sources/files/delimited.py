@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import functools
 import io
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
@@ -79,6 +80,7 @@ class DelimitedReader(WrittenReader):
         self.header_bytes = len(
             "".join(raw[: self.header_lines]).encode("utf-8", "surrogateescape")
         )
+        self.line_bytes = size / len(raw)
         self.block_bytes = max(_BLOCK_BYTES, 256 * size // len(raw))
         sample: list[list[str]] = []
         with suppress(csv.Error):  # reported, with its line, when the rows are read
@@ -101,6 +103,9 @@ class DelimitedReader(WrittenReader):
         if self.sep == " ":  # columns lined up with spaces
             text = (line.strip() + "\n" for line in text)
         return csv.reader(text, delimiter=self.sep, skipinitialspace=True, strict=strict)
+
+    def likely_rows(self) -> float:
+        return math.inf if self.file.compression else self.stored.size / self.line_bytes
 
     def pieces(self, columns: Sequence[str], identifiers: Collection[str]) -> Iterator[Piece]:
         rules = self._rules(columns, identifiers)
@@ -136,11 +141,14 @@ class DelimitedReader(WrittenReader):
         attempts = [types, dict.fromkeys(types, pa.string())]
         if floats != types and self.point_is_plain:
             attempts.insert(1, floats)
-        columns = None
         for attempt in attempts:
+            columns = None
             with suppress(pa.ArrowInvalid):
                 columns = self._by_arrow(stretch, attempt, mark)
-                break
+                if columns is None or not any(
+                    _rounded(columns[at]) for at in types if types[at] != attempt[at] == floats[at]
+                ):
+                    break
         if columns is None:
             columns = self._by_line(stretch, list(types))
         for at, column in columns.items():
@@ -298,6 +306,11 @@ def _direct_type(rule: Rule, mark: str) -> pa.DataType:
     if rule.mark == mark or (rule.mark is None and rule.point_is_plain and mark == "."):
         return pa.int64() if rule.whole else pa.float64()
     return pa.int64() if rule.whole and not rule.point_is_plain else pa.string()
+
+
+def _rounded(floats: pa.Array) -> bool:
+    """Whether integers that were parsed as floats may have lost a digit."""
+    return (pc.max(pc.abs(floats)).as_py() or 0) >= 2**53
 
 
 def _one_wider(header: list[str], sample: list[list[str]]) -> bool:

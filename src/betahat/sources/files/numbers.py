@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -113,8 +114,10 @@ def _settle_mark(cells: pa.Array, point_is_plain: bool, fault: Fault) -> str:
 def _cast(cells: pa.Array, mark: str) -> pa.Array:
     if mark == ",":
         cells = pc.replace_substring(cells, ",", ".")
-    whole = matches(cells, r"^-?\d{1,18}$").true_count == len(cells) - cells.null_count
-    return cells.cast(pa.int64() if whole else pa.float64())
+    if matches(cells, r"^-?\d{1,19}$").true_count == len(cells) - cells.null_count:
+        with suppress(pa.ArrowInvalid):  # not all numbers of 19 digits fit
+            return cells.cast(pa.int64())
+    return cells.cast(pa.float64())
 
 
 def _in_one_unit(values: pa.Array, written: pa.Array, file: File, fault: Fault) -> pa.Array:

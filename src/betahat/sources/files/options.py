@@ -150,7 +150,7 @@ def _tidied(name: str, value: Any) -> Any:
     if value is None:
         return () if listed else None
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    items = list(value) if listed and several and getattr(value, "ndim", 1) else [value]
+    items = list(value) if listed and several and getattr(value, "shape", None) != () else [value]
     for item in items:
         if not isinstance(item, kinds) or (isinstance(item, bool) and name != "missing"):
             words = f"one of {listing(CHOICES[name], 9)}" if name in CHOICES else words

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
 
 from betahat.errors import DataError
-from betahat.numerics.threads import map_ordered
 from betahat.sources.base import Batch, Source
 from betahat.sources.columns import Column, kind_of
-from betahat.sources.files import File
 from betahat.sources.files.columnar import ParquetReader
 from betahat.sources.frames import FileTable
 from betahat.sources.memory import block_rows
 from betahat.sources.streams import scan, source
 from betahat.sources.streams.arrow import as_type, common_type, kind_of_type, rebatched
 from betahat.sources.streams.paths import FileSet, spread
+
+_FOOTER_BYTES = 2**22  # kept of small files, by their size on disk: thousands would add up
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +41,16 @@ class ParquetFiles(source.Stream):
         self.readers: list[ParquetReader] = []
         self.parts: list[_Part] = []
         told: dict[str, list[bool]] = {name: [] for name in wanted}
-        for at, reader in enumerate(map_ordered(ParquetReader, list[File](files.files))):
+        footer_bytes = 0
+        for at, reader in enumerate(map(ParquetReader, files.files)):  # threads only slow this
             if not at:
                 self.names, self.labels = files.names(0, reader.names), reader.labels
             files.check_names(at, reader.names, self.names)
             parts = _parts(at, reader)
             for name, gap in _gaps(reader, told).items():
                 told[name].append(gap)
-            if len(parts) < 2:  # the footers of thousands of files would add up
+            footer_bytes += reader.footer.serialized_size
+            if len(parts) < 2 and footer_bytes > _FOOTER_BYTES:
                 reader.footer = None
             self.readers.append(reader)
             self.parts += parts
@@ -79,9 +82,9 @@ def _parts(at: int, reader: ParquetReader) -> list[_Part]:
 def _gaps(reader: ParquetReader, names: Collection[str]) -> dict[str, bool]:
     """Whether each of `names` has a null, for those of which the footer tells."""
     footer, found = reader.footer, {}
+    groups = list(map(footer.row_group, range(footer.num_row_groups)))
     for position in range(footer.num_columns):
         if (name := footer.schema.column(position).path) in names:
-            groups = map(footer.row_group, range(footer.num_row_groups))
             counted = (group.column(position).statistics for group in groups)
             counts = [None if own is None else own.null_count for own in counted]
             if any(counts) or not (None in counts or reader.file.missing or reader.file.duplicates):
@@ -123,8 +126,12 @@ class _ParquetScan(scan.LocalScan):
     def batches(self, part: int) -> Iterator[Batch]:
         own, step = self.table.parts[part], block_rows(len(self.kinds))
         reader = self.table.readers[own.file]
-        with reader.row_groups(own.groups, step) as column:
-            cursors = _Cursors(column, step)
+        with ExitStack() as stack:
+            if 0 < own.rows <= min(scan.TINY_ROWS, step) and self.types:
+                table = reader.at_once(own.groups, list(self.types))
+                cursors = _Cursors(lambda name: iter(table[name].chunks), own.rows)
+            else:
+                cursors = _Cursors(stack.enter_context(reader.row_groups(own.groups, step)), step)
             for number, first in enumerate(range(0, max(own.rows, 1), step)):
                 count, start = min(step, own.rows - first), self.starts[part] + first
                 read = functools.partial(self._column, own.file, cursors, number, count)

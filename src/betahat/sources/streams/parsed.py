@@ -14,24 +14,28 @@ import pyarrow.compute as pc
 
 from betahat.errors import DataError
 from betahat.numerics.threads import map_ordered
+from betahat.sources.base import Source
 from betahat.sources.columns import Column, Kind, from_arrow, kind_of
 from betahat.sources.files import Reader, open_file
 from betahat.sources.files.base import Stored
 from betahat.sources.files.totals import refuse_unlabelled_total
 from betahat.sources.files.written import TEXT, WrittenReader, as_text
+from betahat.sources.frames import FileTable
 from betahat.sources.memory import block_rows
+from betahat.sources.streams import source
 from betahat.sources.streams.arrow import as_type, column_of, common_type, kind_of_type
+from betahat.sources.streams.budget import room
 from betahat.sources.streams.levels import KeySet, keys_of
 from betahat.sources.streams.paths import FileSet, spread
 from betahat.sources.streams.progress import Progress
 from betahat.sources.streams.scan import Scan
-from betahat.sources.streams.source import Stream
 from betahat.sources.streams.spool import Entry, Piece, Spool, Spooled, SpoolScan
 
+_TINY_BYTES = 2**17  # the time for such a file is all Python's, and threads would only take turns
 _FEWEST_ROWS = 8  # that `refuse_unlabelled_total` looks at
 
 
-class ParsedFiles(Stream):
+class ParsedFiles(source.Stream):
     """One or more files with the same columns. `wanted` locate their headers."""
 
     def __init__(self, files: FileSet, wanted: Collection[str]) -> None:
@@ -41,6 +45,14 @@ class ParsedFiles(Stream):
         # A reader keeps a thousand rows, so the others are opened only while they are read.
         self.stored = [self.first.stored, *map(Stored, files.files[1:])]
         self.names, self.labels = files.names(0, self.first.names), self.first.labels
+
+    def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
+        # More is loaded than from Parquet, since the other way is to write it all to a spool.
+        if len(self.stored) == 1 and not self.files.keys[0]:
+            cells = self.first.likely_rows() * max(len(names), 1)
+            if cells <= 4 * source.LOADED_CELLS and 2 * 8 * cells <= room():
+                return FileTable(self.first).select(names, identifiers)
+        return super().select(names, identifiers)
 
     def scan(self, names: Sequence[str], identifiers: Collection[str]) -> Scan:
         return _ParsedScan(self, self.parse(names, identifiers), identifiers)
@@ -70,7 +82,9 @@ class ParsedFiles(Stream):
             with self.stored[job[0]].guard():
                 return job[0], job[1]()
 
-        return map_ordered(parse, self._pieces(names, identifiers))
+        tiny = sum(stored.size for stored in self.stored) <= _TINY_BYTES * len(self.stored)
+        pieces = self._pieces(names, identifiers)
+        return map(parse, pieces) if tiny else map_ordered(parse, pieces)
 
     def parse(self, names: Sequence[str], identifiers: Collection[str]) -> Spooled:
         """Read these columns of every file."""

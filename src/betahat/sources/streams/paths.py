@@ -128,7 +128,8 @@ def _expand(pattern: File) -> list[tuple[File, dict[str, str]]]:
             paths.add(os.path.normpath(match))
     if not paths:
         raise DataError(f"No data file matches {pattern.name}. Check the path.")
-    for folder in {parent for path in paths for parent in PurePath(path).parents}:
+    homes = {home: PurePath(home) for home in set(map(os.path.dirname, paths))}
+    for folder in {parent for home in homes.values() for parent in (home, *home.parents)}:
         if os.path.isdir(folder / "_delta_log"):
             raise DataError(
                 f"{folder} is a Delta table, whose folder also holds rows that were deleted. "
@@ -136,7 +137,7 @@ def _expand(pattern: File) -> list[tuple[File, dict[str, str]]]:
             )
     depth = len(PurePath(os.path.normpath(PurePath(*parts[:fixed]))).parts)  # a/../b is one deep
     return [
-        (replace(pattern, path=path), _keys(PurePath(path).parts[depth:-1]))
+        (replace(pattern, path=path), _keys(homes[os.path.dirname(path)].parts[depth:]))
         for path in sorted(paths, key=_naturally)
     ]
 

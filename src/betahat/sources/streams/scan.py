@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from betahat.sources.columns import Column, Kind
 from betahat.sources.streams.progress import Progress
 from betahat.sources.streams.steps import Recipe
 
+T = TypeVar("T")
+
 PART_ROWS = 2**19  # parts of about this size repay opening a file, and keep all threads busy
+TINY_ROWS = 2**11  # the time for such a part is all Python's, and threads would only take turns
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +108,14 @@ class LocalScan(Scan):
         edges = sorted({0, *cuts.tolist(), len(parts)})
         return [parts[a:b] for a, b in itertools.pairwise(edges)]
 
+    def _map(
+        self, work: Callable[[T], S], items: Sequence[T], stop: threading.Event
+    ) -> Iterator[S]:
+        if sum(self.sizes) <= TINY_ROWS * len(self.sizes):
+            yield from map(work, items)
+        else:
+            yield from map_ordered(work, items, stop)
+
     def _read(
         self, run: Sequence[int], stop: threading.Event, advance: Callable[[int], object]
     ) -> Iterator[Batch]:
@@ -120,7 +131,7 @@ class LocalScan(Scan):
         stop, runs = threading.Event(), self._runs(parts, least_rows)
         rows = sum(self.sizes[part] for part in parts)
         with self.progress.bar(rows, "rows") as advance, single_blas():
-            results = map_ordered(lambda run: task(self._read(run, stop, advance)), runs, stop)
+            results = self._map(lambda run: task(self._read(run, stop, advance)), runs, stop)
             try:
                 result = total(results)
             finally:
@@ -135,7 +146,7 @@ class LocalScan(Scan):
             if max(sizes) > 4 * PART_ROWS:  # the results of such parts are too large to hold
                 yield from task(self._read(parts, stop, advance))
             else:
-                for results in map_ordered(
+                for results in self._map(
                     lambda part: list(task(self._read([part], stop, advance))), parts, stop
                 ):
                     yield from results
