@@ -24,6 +24,7 @@ from betahat.variance import Bootstrap, Cluster, Vcov, replicates
 from betahat.variance.base import check_column, check_seed, check_whole, fixed_seed, ratio
 from betahat.variance.bootstrap import MOST_REPS
 from betahat.variance.cluster import cluster_count, cluster_ranks, cr1_factor
+from betahat.variance.grams import cluster_grams, sums_cheaply
 from betahat.variance.grouping import TooLarge, nested_effects
 from betahat.variance.robust import Classical, Robust
 from betahat.variance.sums import Grouping
@@ -278,7 +279,11 @@ def _instrumented(
 ) -> tuple[Floats, Callable[[float], Floats]]:
     """The same for 2SLS."""
     estimate, size = own.estimate, own.instruments
-    grams = _sums(estimate, grouping, own.basis, own.basis[:, :size]).swapaxes(0, 1)
+    if grouping.codes is None and sums_cheaply(estimate.problem, own.basis, grouping.count):
+        (name,) = grouping.sizes
+        grams = cluster_grams(estimate.problem, name, own.basis)[0][0, :, :size]
+    else:
+        grams = _sums(estimate, grouping, own.basis, own.basis[:, :size]).swapaxes(0, 1)
     exogenous = ~np.isin(estimate.columns, estimate.model.endog)
     first = 0 if jacobian[:, exogenous].any() else own.exogenous
     projected = own.regressors[:size] @ tested

@@ -8,8 +8,8 @@ statistic is a Wald form without CR1's constant factor, which cancels from the c
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,18 +24,21 @@ WEIGHTS = {
     "webb": np.sqrt([1.5, 1, 0.5, 0.5, 1, 1.5]) * [-1, -1, -1, 1, 1, 1],
 }
 _CHUNK_CELLS = 2**16
+_FEW_CLUSTERS = 100
+_KEPT_CELLS = 2**24  # multipliers, at a byte each
 _MOST_CELLS = 2**21  # past the cache, a chunk still has some draws if memory allows
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Draws:
-    """One multiplier per cluster and draw, made again from the seed whenever they are needed."""
+    """One multiplier per cluster and draw. Unless they are few, they are made anew for each use."""
 
     clusters: int
     reps: int
     weights: str
     seed: int
     ranks: Codes | None = None  # which of the random rows each cluster takes
+    _kept: dict[tuple[int, int], Any] = field(default_factory=dict, init=False)  # by chunk
 
     @property
     def exhaustive(self) -> bool:
@@ -46,35 +49,45 @@ class Draws:
     def count(self) -> int:
         return len(WEIGHTS[self.weights]) ** self.clusters if self.exhaustive else self.reps
 
-    def map(self, work: Callable[[Floats], Floats]) -> Floats:
-        """`work` on chunks of multipliers (G, draws), joined along the last axis."""
+    def map(self, work: Callable[[Floats], Floats], least: int = 1) -> Floats:
+        """`work` on chunks of multipliers (G, draws), joined along the last axis.
+
+        A chunk has `least` draws if memory allows. That does not change the multipliers.
+        """
         values = WEIGHTS[self.weights]
         step = max(_CHUNK_CELLS // self.clusters, min(_MOST_CELLS // self.clusters, 16), 1)
+        length = step * max(min(least, _MOST_CELLS // 4 // self.clusters) // step, 1)
 
-        def chunk(start: int) -> Floats:
-            shape = (self.clusters, min(step, self.count - start))
-            if self.exhaustive:
-                places = len(values) ** np.arange(self.clusters)[:, None]
-                return work(values[np.arange(start, start + shape[1]) // places % len(values)])
-            random = np.random.default_rng([self.seed, start])
-            cells = shape[0] * shape[1]
-            if len(values) > 2:
-                drawn = random.integers(len(values), size=cells, dtype=np.uint8)
-            else:
-                drawn = np.unpackbits(
-                    np.frombuffer(random.bytes(cells // 8 + 1), np.uint8), count=cells
-                )
-            rows = drawn.reshape(shape)[slice(None) if self.ranks is None else self.ranks]
-            return work(
-                values.take(rows)
-                if len(values) > 2
-                else (rows.view(np.int8) * 2 - 1).astype(np.float64)
-            )
+        def chunk(first: int) -> Floats:
+            if (drawn := self._kept.get((first, length))) is None:
+                starts = range(first, min(first + length, self.count), step)
+                drawn = np.hstack([self._drawn(at, min(step, self.count - at)) for at in starts])
+                if self.clusters * self.count <= _KEPT_CELLS:
+                    self._kept[first, length] = drawn
+            return work(values.take(drawn) if len(values) > 2 else drawn.astype(np.float64))
 
-        if self.count <= step:
+        if self.count <= length:
             return chunk(0)
+        # On few clusters the work is many short calls, and threads would only wait for each other.
+        each = map_ordered if self.clusters > _FEW_CLUSTERS else map
         with single_blas():
-            return np.concatenate(list(map_ordered(chunk, range(0, self.count, step))), axis=-1)
+            return np.concatenate(list(each(chunk, range(0, self.count, length))), axis=-1)
+
+    def _drawn(self, start: int, count: int) -> Any:
+        """(G, count) from draw `start` on: signs, or else positions among the weights."""
+        kinds, cells = len(WEIGHTS[self.weights]), self.clusters * count
+        if self.exhaustive:
+            places = kinds ** np.arange(self.clusters)[:, None]
+            rows = (np.arange(start, start + count) // places % kinds).astype(np.uint8)
+        else:
+            random = np.random.default_rng([self.seed, start])
+            if kinds > 2:
+                rows = random.integers(kinds, size=cells, dtype=np.uint8)
+            else:
+                bits = np.frombuffer(random.bytes(cells // 8 + 1), np.uint8)
+                rows = np.unpackbits(bits, count=cells)
+            rows = rows.reshape(-1, count)[slice(None) if self.ranks is None else self.ranks]
+        return rows if kinds > 2 else rows.view(np.int8) * 2 - 1
 
 
 def wald(numerators: Floats, covariances: Floats) -> Floats:
@@ -97,7 +110,7 @@ def _solve(matrices: Floats, right: Floats) -> Floats:
 
 
 def _constant(multipliers: Floats) -> Mask:
-    if len(multipliers) > 64:  # such a draw never comes
+    if len(multipliers) > 48:  # such a draw never comes
         return np.zeros(multipliers.shape[1], bool)
     return (multipliers == multipliers[0]).all(axis=0)
 
@@ -236,4 +249,4 @@ class Instrumented:
             found[_constant(multipliers) & (multipliers[0] == 1)] = np.inf  # the sample itself
             return found
 
-        return self.draws.map(work)
+        return self.draws.map(work, 1024 if self.spill is None else 1)

@@ -15,7 +15,6 @@ from betahat.numerics.arrays import Floats, product
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.reader import CompiledReader, Groups
 
-
 _SUMMED = 128  # columns from which sums by level are quicker than the dense product
 
 
