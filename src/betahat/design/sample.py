@@ -28,6 +28,7 @@ from betahat.sources.base import Lazy, Rows, S, Source, total
 from betahat.sources.columns import Column
 
 COMPILED_CELLS = 2**18  # past this many numbers the kernels are several times as fast as NumPy
+_MANY_DUMMIES = 64  # past this many, NumPy too leaves them as codes in every pass
 _QUANTILES = 9
 _HELD_ROWS = 2**15
 _COMPUTED_CELLS = 2**20  # the most numbers that one block's transforms make
@@ -277,7 +278,8 @@ def _compiles(source: Source, design: Design, effects: bool) -> bool:
     if cells <= COMPILED_CELLS:
         return False
     dummies = sum(len(product.names) for product in design.products if product.is_coded)
-    cells -= source.count * dummies * 3 // 4  # which NumPy mostly handles as codes
+    if dummies > _MANY_DUMMIES:
+        cells -= source.count * dummies * 3 // 4
     # A file is often fitted once in a process, and reading it costs more than NumPy's passes.
     return cells > COMPILED_CELLS * (8 if source.from_file else 1)
 

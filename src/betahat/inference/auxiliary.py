@@ -11,7 +11,7 @@ from betahat.moments.problem import Problem
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block
-from betahat.numerics.factor import Factor, Noise, factorise
+from betahat.numerics.factor import Factor, Noise, Passes, factorise
 
 # These columns are computed, so they carry more rounding than data does. One counts as a repeat
 # of those before it when less than this share of its size is new.
@@ -40,7 +40,7 @@ def factor_of(
 
     gram, zeros = measure(), np.zeros(width)
     floor = _REPEATS * np.maximum(np.sqrt(gram.diagonal()), 0.0 if sizes is None else sizes)
-    return factorise(gram, Noise(floor, zeros, zeros, zeros), zeros, 1e6, measure)
+    return factorise(gram, Noise(floor, zeros, zeros, zeros), zeros, 1e6, Passes(measure))
 
 
 def added(

@@ -18,12 +18,14 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Floats, Positions
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.extended import Extended
-from betahat.numerics.factor import Factor, Noise, factorise
+from betahat.numerics.factor import Factor, Noise, Passes, factorise
 
 _PROBE_ROWS = 1024
+_AT_ONCE = 32  # dependent columns that are checked together
 _FINE_WIDTH = (
     64  # columns up to which the last digits cost NumPy little; the kernel does twice as many
 )
+_KERNEL_GROWTH = 2.0**10  # a regressor's, up to which one pass of the kernel leaves about 13 digits
 # What is left of a column counts as rounding below these shares of the columns that cancel:
 _ARITHMETIC = 2.0**-46  # of their centred size, for an outcome
 _DEPENDENT = 2.0**-43  # the same for a regressor
@@ -137,20 +139,21 @@ def _rough_centre(sample: Sample, probe: Block) -> Floats | None:
         # About the first value, so that a constant column becomes exactly zero.
         first = values[:, 0].copy()
         values -= first[:, None]
-        centre[places] = first + values.sum(axis=1) / probe.rows
+        offset = values.sum(axis=1) / probe.rows
+        if probe.compiled:  # with few bits in it, whole numbers keep exact products
+            fraction, exponent = np.frexp(offset)
+            offset = np.ldexp(np.rint(64 * fraction), exponent - 6)
+        centre[places] = first + offset
     if design.has_intercept:
         centre[0] = 0.0
     return centre
 
 
-def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
-    _check_range(sample, measured, probe)
-    columns = Columns(sample, measured.netting)
+def _passes(columns: Columns) -> Passes:
     width = len(columns.names)
 
-    def measure(change: Floats, changed: Positions) -> Floats:
-        replaced = change[:, changed]
-        size = width + len(changed)
+    def changed_products(change: Floats, changed: Positions) -> Floats:
+        replaced, size = change[:, changed], width + len(changed)
 
         def add(block: Block, gram: Floats) -> None:
             products.add_gram(
@@ -161,17 +164,38 @@ def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
         index[changed] = np.arange(width, size)
         return columns.accumulate((size, size), add)[np.ix_(index, index)]
 
-    def extend(blind: bool) -> Extended | None:
-        cheap = width <= 64 and sample.rows * width**2 <= 2**24
+    def squares(combinations: Floats) -> Floats:
+        def add(block: Block, sums: Floats) -> None:
+            for at in range(0, len(sums), _AT_ONCE):
+                left = products.combine(block, combinations[:, at : at + _AT_ONCE])
+                weighted = left if block.weights is None else left * block.weights
+                sums[at : at + _AT_ONCE] += np.vecdot(left, weighted)
+
+        return columns.accumulate(combinations.shape[1:], add)
+
+    def extended(blind: bool) -> Extended | None:
+        cheap = width <= 64 and columns.sample.rows * width**2 <= 2**24
         return columns.reduce(products.finest_gram) if cheap or (blind and width <= 200) else None
 
+    return Passes(changed_products, squares, extended)
+
+
+def _factored(sample: Sample, measured: Measured, probe: Block) -> Problem:
+    _check_range(sample, measured, probe)
+    width = len(sample.design.names)
     # The rounding of a QR decomposition is bounded by n units in the last place. Stay under that.
-    allowed = min(10.0 * sample.rows, 1e6)
+    allowed: Any = min(10.0 * sample.rows, 1e6)
+    if sample.encoder.compiled and measured.fine is not None:
+        # An outcome's growth blurs only the sum of squared residuals, and not the coefficients.
+        allowed, loose = np.full(width, min(allowed, _KERNEL_GROWTH)), allowed
+        for model in sample.design.models:
+            allowed[model.outcomes] = loose
     centre = measured.netting.centre
     if centre is None or sample.effects:
         centre = np.zeros(width)
     noise = _noise(sample, measured, probe)
-    factor = factorise(measured.gram, noise, centre, allowed, measure, extend, measured.fine)
+    again = _passes(Columns(sample, measured.netting))
+    factor = factorise(measured.gram, noise, centre, allowed, again, measured.fine)
     return Problem(sample, measured.netting, factor, measured.effects, measured.fingerprint)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import decimal
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,11 @@ import numpy as np
 from betahat.errors import ConvergenceError
 from betahat.numerics.arrays import Floats, Mask, Positions, lower_mask
 from betahat.numerics.extended import Extended, sharp_product
+from betahat.numerics.threads import single_blas
 
 _BLIND = 2.0**44  # past this growth a float64 pivot has hardly a right digit
 _MOST_ROUNDS = 8
+_FEW_COLUMNS = 64
 
 _Attempt = tuple[Floats, Floats, Floats]  # R, the combinations and the pivots of some columns
 
@@ -92,59 +95,88 @@ class Factor:
             return mapped.T @ mapped
 
         noise = self.noise.select(index)
-        return factorise(chosen.T @ chosen, noise, self.centre[index], 2.0**6, measure)
+        return factorise(chosen.T @ chosen, noise, self.centre[index], 2.0**6, Passes(measure))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Passes:
+    """The ways to look at the columns Z again."""
+
+    # The products of Z @ change, given `change` and the columns in which it is not the identity.
+    products: Callable[[Floats, Positions], Floats]
+    # The weighted sum of squares of each column of Z @ combinations.
+    squares: Callable[[Floats], Floats] | None = None
+    # Z'WZ in extended precision, if that is worth it; told if float64 cannot resolve a kept column.
+    extended: Callable[[bool], Extended | None] = lambda blind: None
 
 
 def factorise(
     products: Floats,
     noise: Noise,
     centre: Floats,
-    allowed: float,
-    measure: Callable[[Floats, Positions], Floats],
-    extend: Callable[[bool], Extended | None] = lambda blind: None,
+    allowed: float | Floats,
+    again: Passes,
     fine: Extended | None = None,
 ) -> Factor:
     """Factor Z'WZ so that no pivot's rounding is magnified more than `allowed` times.
 
-    Where it would be, `extend(blind)` may give the products in extended precision; `blind` says
-    that float64 could not even resolve a column that is kept. Otherwise each doubtful column is
-    replaced by what is left of it, and `measure(change, changed)` gives the products of
-    Z @ change, where `change` is the identity but for the `changed` columns. That is as accurate
-    as a QR decomposition and costs one more pass. If nothing is doubtful, the last digits are set
-    right from `fine`, which is `products` with further digits.
+    Where it would be, the products are taken `again` in extended precision, or else with each
+    doubtful column replaced by what is left of it, which is as accurate as a QR decomposition.
+    Where it would not, the last digits are set right from `fine`: `products` with further digits.
     """
     width = len(products)
-    sizes, change = products.diagonal(), None
+    norms, change = np.sqrt(products.diagonal()), None
     changed = np.zeros(width, bool)
     for _ in range(_MOST_ROUNDS):
         kept, triangle, local, pivots = _eliminate(products, noise, change)
         combinations = local if change is None else change @ local
         # What float64 leaves unknown in a pivot, and the pivot below which a column is dropped.
-        cancelled = products.diagonal() @ np.square(local)
+        cancelled = _cancelled(norms if change is None else np.sqrt(products.diagonal()), local)
         doubtful = cancelled > allowed * pivots
         if not _all(kept):
             dependent = pivots + cancelled / _BLIND <= noise.of(combinations, slice(None))
             doubtful = np.where(kept, doubtful, ~dependent)
-        if fine is not None and change is None and not np.count_nonzero(doubtful):
-            return _polish(fine, kept, combinations, noise, centre)
-        blind = bool((sizes @ np.square(combinations) > _BLIND * pivots)[kept].any())
-        if (blind or doubtful.any()) and (extended := extend(blind)) is not None:
+        if change is None and not np.count_nonzero(doubtful & kept):
+            if fine is None:
+                factor = _as_found(kept, triangle, combinations, pivots, noise, centre)
+            else:
+                factor = _polish(fine, kept, combinations, noise, centre)
+            if not np.count_nonzero(doubtful) or _dependent(factor, doubtful.nonzero()[0], again):
+                return factor
+        blind = bool((_cancelled(norms, combinations) > _BLIND * pivots)[kept].any())
+        if (blind or doubtful.any()) and (extended := again.extended(blind)) is not None:
             return _eliminate_extended(extended, noise, centre)
-        if not doubtful.any():
-            if change is not None:
-                triangle = _solve_triangular(change, triangle.T, transposed=True).T
-            constants = combinations[0] - centre @ combinations
-            pivots = np.where(kept, pivots, 0.0)
-            return Factor(
-                np.flatnonzero(kept), triangle, combinations, pivots, constants, noise, centre
-            )
+        if change is not None and not doubtful.any():
+            triangle = _solve_triangular(change, triangle.T, transposed=True).T
+            return _as_found(kept, triangle, combinations, pivots, noise, centre)
         changed |= doubtful
         change = np.where(doubtful, combinations, np.eye(width) if change is None else change)
-        products = measure(change, np.flatnonzero(changed))
+        products = again.products(change, np.flatnonzero(changed))
     raise ConvergenceError(
         "The regressors are so nearly collinear that their rank cannot be settled. Centre "
         "variables before raising them to powers, or use poly()."
     )
+
+
+def _as_found(
+    kept: Mask, triangle: Floats, combinations: Floats, pivots: Floats, noise: Noise, centre: Floats
+) -> Factor:
+    constants, pivots = combinations[0] - centre @ combinations, np.where(kept, pivots, 0.0)
+    return Factor(np.flatnonzero(kept), triangle, combinations, pivots, constants, noise, centre)
+
+
+def _dependent(factor: Factor, columns: Positions, again: Passes) -> bool:
+    """Whether the rows leave only noise of these columns. Their products alone cannot tell."""
+    if again.squares is None:
+        return False
+    combinations = factor.combinations[:, columns]
+    return _all(again.squares(combinations) <= factor.noise.of(combinations, columns))
+
+
+def _cancelled(norms: Floats, combinations: Floats) -> Floats:
+    """The squared size of the terms in each combination, before they cancel."""
+    terms = combinations.T * norms
+    return np.vecdot(terms, terms)
 
 
 def _eliminate(
@@ -155,16 +187,16 @@ def _eliminate(
     Returns the columns kept, R, the combinations and the pivots. A run of columns is tried at
     once, and halved when it fails, so that the work stays in LAPACK.
     """
-    width, sizes = len(products), products.diagonal()
+    width, norms = len(products), np.sqrt(products.diagonal())
 
     def attempt(rest: Floats, left: Floats | None, run: slice) -> _Attempt | None:
         upper = _cholesky(rest)
         if upper is None:
             return None
         root = upper.diagonal()
-        tried, pivots = np.linalg.inv(upper / root[:, None]), root * root
+        tried, pivots = _inverse(upper / root[:, None]), root * root
         tried = tried if left is None else left @ tried
-        unknown = sizes @ np.square(tried) / _BLIND
+        unknown = _cancelled(norms, tried) / _BLIND
         blur = noise.of(tried if change is None else change @ tried, run)
         return (upper, tried, pivots) if _all(pivots > np.maximum(unknown, blur)) else None
 
@@ -172,22 +204,31 @@ def _eliminate(
         return np.ones(width, bool), *found
     kept, pivots = np.zeros(width, bool), np.zeros(width)
     triangle, combinations = np.zeros((width, width)), np.eye(width)
-    runs = [(width // 2, width), (0, width // 2)] if width > 1 else [(0, 1)]
-    while runs:
-        start, stop = runs.pop()
-        run, before = slice(start, stop), np.flatnonzero(kept[:start])
-        left, rest = np.eye(width, stop - start, -start), products[run, run]
-        if len(before):
-            square = triangle[np.ix_(before, before)]
-            known = _solve_triangular(square, products[before, run], transposed=True)
-            triangle[before, run], left[before] = known, -_solve_triangular(square, known)
-            rest = rest - known.T @ known
-        if _all(rest.diagonal() > 0) and (found := attempt(rest, left, run)):
+
+    def settle(rest: Floats, run: slice) -> None:
+        """`rest` has the run's products, and `combinations` its columns, net of those before."""
+        if _all(rest.diagonal() > 0) and (found := attempt(rest, combinations[:, run], run)):
             kept[run], (triangle[run, run], combinations[:, run], pivots[run]) = True, found
-        elif stop - start == 1:
-            pivots[start], combinations[:, run] = max(rest[0, 0], 0.0), left
         else:
-            runs += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            halve(rest, run)
+
+    def halve(rest: Floats, run: slice) -> None:
+        if len(rest) == 1 or not np.count_nonzero(rest):
+            pivots[run] = np.maximum(rest.diagonal(), 0.0)
+            return
+        half = len(rest) // 2
+        first, second = slice(run.start, run.start + half), slice(run.start + half, run.stop)
+        settle(rest[:half, :half], first)
+        own = np.flatnonzero(kept[first])
+        before = own + run.start
+        square = triangle[before[:, None], before]
+        known = _solve_triangular(square, rest[own, half:], transposed=True)
+        triangle[before, second] = known
+        combinations[:, second] -= (combinations[:, before] / square.diagonal()) @ known
+        settle(rest[half:, half:] - known.T @ known, second)
+
+    with _two_libraries(width):
+        halve(products, slice(0, width))
     return kept, triangle[kept], combinations, pivots
 
 
@@ -222,6 +263,27 @@ def _cholesky(matrix: Floats) -> Any:
         return np.linalg.cholesky(matrix).T
     except np.linalg.LinAlgError:
         return None
+
+
+def _inverse(upper: Floats) -> Floats:
+    """Of a triangle, by halves: NumPy's general inverse does eight times the work."""
+    if len(upper) <= _FEW_COLUMNS:
+        return np.linalg.inv(upper)
+    half, found = len(upper) // 2, np.zeros(upper.shape)
+    found[:half, :half], found[half:, half:] = map(
+        _inverse, (upper[:half, :half], upper[half:, half:])
+    )
+    found[:half, half:] = -found[:half, :half] @ (upper[:half, half:] @ found[half:, half:])
+    return found
+
+
+def _two_libraries(width: int) -> AbstractContextManager[None]:
+    """NumPy and SciPy each bring a BLAS, whose threads spin against each other when they take turns."""
+    if width <= _FEW_COLUMNS:
+        return nullcontext()
+    import scipy.linalg  # noqa: F401
+
+    return single_blas()
 
 
 def _solve_triangular(upper: Floats, right: Floats, transposed: bool = False) -> Floats:
