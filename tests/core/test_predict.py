@@ -98,7 +98,7 @@ def test_a_small_error_that_is_real_is_kept(data):
     assert_allclose(bh.ols("y ~ 0 + g", quiet, "HC0").se.iloc[0], own.sem(ddof=0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["ols"])
+@pytest.mark.parametrize("kind", ["ols", "iv"])
 @pytest.mark.parametrize("effects", ["", "| unit"])
 def test_rounding_in_an_exact_fit_is_not_significant(data, kind, effects):
     fit = FITS[kind](f"x + v {effects}", data.assign(y=1.1 + 2.3 * data.x))

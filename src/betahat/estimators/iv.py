@@ -16,7 +16,7 @@ from betahat.design.syntax import quoted
 from betahat.errors import IdentificationError, OptionError
 from betahat.estimators.dummies import spelt
 from betahat.estimators.iv_stages import Stages, auxiliary
-from betahat.estimators.ols import least_squares
+from betahat.estimators.ols import least_squares, without_rounding
 from betahat.moments.estimate import Estimate, Instruments
 from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Floats
@@ -58,7 +58,7 @@ def two_stage(problem: Problem, stages: Stages) -> IvEstimate:
     lift[0, p:] -= factor.centre[stages.endogenous] @ inverse  # zero, unless row 0 is the constant
     slopes = np.linalg.solve(upper, projected.T @ stages.y[:q])
     coef, residual, errors, ss_resid = _completed(problem, stages, slopes)
-    return IvEstimate(
+    estimate = IvEstimate(
         problem,
         problem.model,
         np.concatenate([stages.controls, stages.endogenous]),
@@ -73,6 +73,7 @@ def two_stage(problem: Problem, stages: Stages) -> IvEstimate:
         stages=stages,
         errors=errors,
     )
+    return estimate if ss_resid else without_rounding(estimate)
 
 
 def _completed(
@@ -98,7 +99,8 @@ def _completed(
 
 def _moved(first: IvEstimate, slopes: Floats, left: Floats | None = None) -> IvEstimate:
     coef, residual, errors, ss_resid = _completed(first.problem, first.stages, slopes, left)
-    return replace(first, coef=coef, residual=residual, errors=errors, ss_resid=ss_resid)
+    moved = replace(first, coef=coef, residual=residual, errors=errors, ss_resid=ss_resid)
+    return moved if ss_resid else without_rounding(moved)
 
 
 def liml(first: IvEstimate, fuller: float | None = None) -> IvEstimate:

@@ -134,6 +134,10 @@ class Fit(ABC):
         with np.errstate(all="ignore"):
             return self._estimate.coef / self._se
 
+    @cached_property
+    def _pvalue(self) -> Floats:
+        return distributions.t_pvalue(self._stat, self._covariance.dof)
+
     def _by_term(self, values: Any, name: str) -> pd.Series:
         return pd.Series(np.array(values), self._terms.view(), name=name, copy=False)
 
@@ -160,7 +164,7 @@ class Fit(ABC):
     @property
     def pvalue(self) -> pd.Series:
         """The two-sided p-values, from Student's t."""
-        return self._by_term(distributions.t_pvalue(self._stat, self._covariance.dof), "pvalue")
+        return self._by_term(self._pvalue, "pvalue")
 
     @property
     def vcov(self) -> pd.DataFrame:
@@ -175,14 +179,20 @@ class Fit(ABC):
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """The `lower` and `upper` confidence limits of each coefficient."""
+        return pd.DataFrame(self._limits(level), self._terms.view())
+
+    def _limits(self, level: float) -> dict[str, Floats]:
         coef = self._estimate.coef
         half = distributions.t_critical(level, self._covariance.dof) * self._se
-        return pd.DataFrame({"lower": coef - half, "upper": coef + half}, self._terms.view())
+        return {"lower": coef - half, "upper": coef + half}
+
+    def _table(self, level: float = 0.95) -> dict[str, Floats]:
+        columns = {"estimate": self._estimate.coef, "se": self._se, "stat": self._stat}
+        return {**columns, "pvalue": self._pvalue, **self._limits(level)}
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """One row a term, indexed by it: term, estimate, se, stat, pvalue, lower and upper."""
-        columns = [self._terms.to_series(), self.coef, self.se, self.stat, self.pvalue]
-        return pd.concat([*columns, self.confint(level)], axis=1).rename_axis(None)
+        return pd.DataFrame({"term": self._terms, **self._table(level)}, self._terms.rename(None))
 
     # By row
 
@@ -397,7 +407,7 @@ class Fit(ABC):
                 )
         notes += [*self._covariance.notes, *self._notes()]
         facts = [("Observations", f"{self.nobs:,}"), *self._facts()]
-        table = self.tidy().drop(columns="term").to_numpy().tolist()
+        table = np.column_stack(list(self._table().values())).tolist()
         return Summary(self.estimator, self.formula, details, estimate.terms, table, facts, notes)
 
     def __repr__(self) -> str:
