@@ -282,3 +282,18 @@ def test_large_data_with_gaps_gives_the_fit_of_its_complete_rows(kind):
     np.testing.assert_allclose(fit.fitted + fit.resid, frame.dropna().y, rtol=1e-12)
     np.testing.assert_allclose(fit.resid, whole.resid, atol=1e-9)
     same(bh.quantile(formula, data), bh.quantile(formula, frame.dropna()), rtol=1e-6)
+
+
+def test_columns_of_several_levels_are_listed_in_the_error():
+    means = make(200).groupby("c").agg({"y": ["mean"], "x": ["mean"]})
+    with pytest.raises(bh.FormulaError, match="No column is named 'y'.*mean"):
+        bh.ols("y ~ x", means)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "int64[pyarrow]"])
+def test_large_integers_beside_a_gap_are_compared_exactly(dtype):
+    frame = make(200)
+    frame["id"] = pd.array([None, *(2**53 + frame.c[1:] % 2).tolist()], dtype)
+    fit = bh.ols(f"y ~ center(id == {2**53 + 1})", frame)
+    plain = bh.ols("y ~ center(odd)", frame.assign(odd=frame.c % 2)[1:])
+    np.testing.assert_allclose(fit.coef, plain.coef)

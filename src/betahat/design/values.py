@@ -206,6 +206,8 @@ class Scope:
         for side in sides:
             if isinstance(side, np.ndarray) and side.dtype.kind == "f":
                 result = np.where(np.isnan(side), np.nan, result)
+            elif isinstance(side, pd.Series) and side.dtype.kind in "iu":
+                result = np.where(side.isna(), np.nan, result)
         return result
 
 
@@ -223,6 +225,8 @@ def _comparable(value: Any) -> Any:
         return pd.to_datetime(series) if value.dtype.kind == "M" else series
     if value.dtype == object and pd.api.types.infer_dtype(value.ravel(), skipna=False) == "integer":
         return value
+    if value.dtype.kind in "iu" and hasattr(value, "isna") and value.isna().any():
+        return pd.Series(value, copy=False)  # NaN would make floats of them
     value = numbers(value) if np.ndim(value) else value
     return value.astype(np.float64, copy=False) if value.dtype.kind == "f" else value
 

@@ -45,7 +45,7 @@ class PandasTable(MemoryTable):
 
 
 def _names(columns: pd.Index) -> list[str]:
-    held = columns.array
+    held = columns.values
     arrow = isinstance(held, pd.arrays.ArrowStringArray)  # which pandas lists one cell at a time
     return list(map(str, held.__arrow_array__().to_pylist() if arrow else columns.tolist()))
 
