@@ -101,7 +101,7 @@ def assemble(
     is a sparse stand-in for A; see `row_kernels.assemble`.
     """
     allowed = per_level * rows.wide_size + per_row * rows.nobs + (1 << 13)
-    if not sampled and _fewest_entries(rows) > 2 * allowed:
+    if not sampled and _fewest_entries(rows, allowed) > 2 * allowed:
         return None
     chosen = _movers(rows)
     shares = np.array_split(chosen, min(len(rows.spans(0)), 8))
@@ -152,12 +152,15 @@ def whole(rows: Grouped, border: Floats, corner: Floats) -> Floats:
     return system
 
 
-def _fewest_entries(rows: Grouped) -> float:
-    """A low guess at A's entries, from how often a sample of groups repeats a pair of levels."""
+def _fewest_entries(rows: Grouped, allowed: float) -> float:
+    """A low guess at A's entries, from how often a sample of groups repeats a pair of levels.
+
+    The sample is large enough to tell whether there are many more than `allowed`.
+    """
     count = len(rows.starts) - 1
     some = np.unique(np.random.default_rng(0).integers(0, count, 512)).astype(np.uint32)
     entries, unused = Entries(), np.zeros(rows.wide_size)
-    entries.reserve(_SAMPLED_PAIRS - 1)
+    entries.reserve(int(min((128 * allowed) ** 0.5, _SAMPLED_PAIRS - 1)))
     table = entries.keys, entries.totals
     done, added, visited, _ = row_kernels.assemble(
         rows.groups, rows.wide, some, rows.scratch(), *table, unused, entries.room, False

@@ -18,8 +18,9 @@ R = TypeVar("R")
 
 EPS = float(np.finfo(np.float64).eps)
 
-# Below this many rows NumPy finishes long before numba has loaded.
-KERNEL_ROWS = 50_000
+# Below this many rows NumPy is about as quick as the kernels, and spares loading numba.
+KERNEL_ROWS = 2**14
+_THREADED_ROWS = 400_000
 
 # A slope variable that varies within a level by less than this share of its size is constant.
 FLAT = 64 * EPS
@@ -147,4 +148,4 @@ def split(effect: Effect, counts: NDArray[np.uint32], weights: Floats | None) ->
 
 def for_each(work: Callable[[T], R], items: Sequence[T], nobs: int) -> list[R]:
     """`work` on each item, on threads if passes over `nobs` rows are long enough to gain."""
-    return list((map_ordered if nobs >= 4 * KERNEL_ROWS else map)(work, items))
+    return list((map_ordered if nobs >= _THREADED_ROWS else map)(work, items))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -49,10 +50,21 @@ class Attempt:
     steps: int
 
 
-def _dots(a: Floats, b: Floats, scale: Floats = _UNSCALED) -> Floats:
+def _dots(a: Floats, b: Floats, scale: Floats = _UNSCALED) -> list[float]:
     out = np.empty(4)
     graph_kernels.dots(a, b, scale, out)
-    return out
+    return out.tolist()
+
+
+@dataclass(slots=True)
+class _Lane:
+    """One column's progress, in plain floats: NumPy on four numbers would take most of a step."""
+
+    initial: float  # the size of the first residual
+    best: float = math.inf  # the least size so far
+    error: float = math.inf
+    waited: int = 0  # steps since the size last fell
+    done: bool = False
 
 
 def iterate(
@@ -61,49 +73,58 @@ def iterate(
     """Solve from zero, giving up once the rate so far would overrun the steps allowed."""
     x, residual, direction = np.zeros_like(right), right.copy(), aligned(*right.shape)
     best, left = np.zeros_like(right), np.zeros_like(right)
-    best_size, error = np.full(4, np.inf), np.full(4, np.inf)
-    waited, done, energy = np.zeros(4), np.zeros(4, dtype=bool), np.zeros(4)
+    system.balance(residual)
+    going = lanes = [_Lane(math.sqrt(own)) for own in _dots(residual, residual, system.metric)]
+    energies, near = [0.0] * 4, TOLERANCE if system.proven else _STALLED
     steps: list[Floats] = []
     turns: list[Floats] = []
     for count in range(effort.steps + 1):
-        if not count or best_size[~done].min() < 1e-6:
+        if count and min(lane.best for lane in going) < 1e-6:
             system.balance(residual)
-        size = np.sqrt(_dots(residual, residual, system.metric))
-        if not count:
-            initial = size
+        sizes = [math.sqrt(own) for own in _dots(residual, residual, system.metric)]
         corrected = precondition(residual)
-        before, energy = energy, _dots(residual, corrected)
-        better = ~done & (size < best_size)
-        waited = np.where(better, 0, waited + 1)
-        best_size = np.where(better, size, best_size)
-        if (ready := better & (size <= (TOLERANCE if system.proven else _STALLED))).any():
-            found = system.bound(residual)
+        before, energies = energies, _dots(residual, corrected)
+        for lane, size in zip(lanes, sizes):
+            better = not lane.done and size < lane.best
+            lane.best, lane.waited = (size, 0) if better else (lane.best, lane.waited + 1)
+        if any(wanted := [not lane.waited and lane.best <= near for lane in lanes]):
+            ready, found = np.array(wanted), system.bound(residual)
             if not system.proven and count:
-                found += np.sqrt(np.abs(energy) / _least_eigenvalue(steps, turns, ready))
+                found += np.sqrt(np.abs(energies) / _least_eigenvalue(steps, turns, ready))
             ready &= found <= effort.tolerance
-            error[ready] = found[ready]
+            for j in np.flatnonzero(ready):
+                lanes[j].error = float(found[j])
             graph_kernels.update(best, 1.0 - ready, x, 1.0 * ready)
             graph_kernels.update(left, 1.0 - ready, residual, 1.0 * ready)
-        done |= (error <= TOLERANCE) & (system.proven | (best_size <= _ROUNDING))
-        # Effects that are collinear in a way that we did not foresee leave rounding in the
-        # residual that no step removes; going on would blow it up.
-        stalled = (waited >= 3 + count // 10) | ~(energy > 1e-100)
-        done |= stalled & np.isfinite(error)
-        if done.all() or not ((energy > 1e-100) & (size < 1e6))[~done].all():
+        failing = False
+        for lane, size, energy in zip(lanes, sizes, energies):
+            lane.done |= lane.error <= TOLERANCE and (system.proven or lane.best <= _ROUNDING)
+            # Effects that are collinear in a way that we did not foresee leave rounding in the
+            # residual that no step removes; going on would blow it up.
+            stalled = lane.waited >= 3 + count // 10 or not energy > 1e-100
+            lane.done |= stalled and lane.error < math.inf
+            if not lane.done:
+                share = count / effort.steps
+                due = max(lane.initial ** (1 - share) * _ROUNDING**share, _ROUNDING)
+                failing |= not (energy > 1e-100 and size < 1e6)
+                failing |= count >= effort.grace and lane.best > due
+        going = [lane for lane in lanes if not lane.done]
+        if failing or not going:
             break
-        if count >= effort.grace:
-            due = initial * (_ROUNDING * reciprocal(initial)) ** (count / effort.steps)
-            if (best_size > np.maximum(due, _ROUNDING))[~done].any():
-                break
-        turns.append(np.where(done, 0.0, energy * reciprocal(before)))
-        graph_kernels.update(direction, turns[-1], corrected, 1.0 * ~done)
+        active = np.array([0.0 if lane.done else 1.0 for lane in lanes])
+        turns.append(_ratios(energies, before) * active)
+        graph_kernels.update(direction, turns[-1], corrected, active)
         moved = system.apply(direction)
-        steps.append(energy * reciprocal(_dots(direction, moved)))
+        steps.append(_ratios(energies, _dots(direction, moved)))
         graph_kernels.update(x, _ONES, direction, steps[-1])
         graph_kernels.update(residual, _ONES, moved, -steps[-1])
-    return Attempt(
-        best, left, np.where(done | (effort.tolerance > TOLERANCE), error, np.inf), count
-    )
+    settles = effort.tolerance > TOLERANCE
+    errors = [lane.error if lane.done or settles else math.inf for lane in lanes]
+    return Attempt(best, left, np.array(errors), count)
+
+
+def _ratios(tops: list[float], bottoms: list[float]) -> Floats:
+    return np.array([top / bottom if bottom > 0 else 0.0 for top, bottom in zip(tops, bottoms)])
 
 
 def _least_eigenvalue(steps: list[Floats], turns: list[Floats], wanted: Mask) -> Floats:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from betahat.absorb.absorber import Absorber, Solution
 from betahat.absorb.effects import FLAT
-from betahat.numerics.arrays import Codes, Floats, Mask, Positions
+from betahat.numerics.arrays import Codes, Floats, Mask, Positions, product
 
 # A prediction that moves by more than this along a unit-sized null vector is not identified.
 _MOVES = 1e-6
@@ -77,34 +78,35 @@ class EffectValues:
         columns, known = self.columns(codes, slopes)
         total = np.zeros(len(known))
         for table, (e, _), values in zip(self.tables, self.absorber.parts, columns):
-            total += table[codes[e]] * values
-        return np.where(known, total, np.nan)
+            total += product(table.take(codes[e]), values)
+        total[~known] = np.nan
+        return total
 
     def columns(
         self, codes: Sequence[Codes], slopes: Sequence[Sequence[Floats]]
-    ) -> tuple[list[Floats], Mask]:
-        """Each part's values on new rows, and the rows for which `predict` is not NaN."""
+    ) -> tuple[list[Floats | None], Mask]:
+        """Each part's values on new rows (None for ones), and where `predict` is not NaN."""
         absorber = self.absorber
         known = np.logical_and.reduce([column >= 0 for column in codes])
         for (a, b), link in absorber.links.items():
             if link.count > 1:
                 known &= link.labels[0][codes[a]] == link.labels[1][codes[b]]
-        columns: list[Floats] = []
+        columns: list[Floats | None] = []
         drift: Floats | float = 0.0
-        earlier: list[Floats] = []
+        earlier: list[Any] = []
         for p, (part, (e, _)) in enumerate(zip(absorber.basis, absorber.parts)):
             level = codes[e]
             if part.values is None:
-                earlier = [np.ones(len(known))]
+                earlier = [1.0]
             else:
                 terms = [loading[level] * old for loading, old in zip(part.loadings, earlier)]
                 values = slopes[e][len(earlier) - 1] / part.unit - np.sum(terms, axis=0)
                 flat = part.squares[level] == 0
                 known &= ~flat | (np.abs(values) <= 16 * FLAT * np.abs(terms).sum(axis=0))
                 earlier.append(np.where(flat, 0.0, values))
-            columns.append(earlier[-1])
+            columns.append(None if part.values is None else earlier[-1])
             if self._null:
-                drift = drift + self._null[p][level] * earlier[-1][:, None]
+                drift = drift + self._null[p].take(level, axis=0) * np.reshape(earlier[-1], (-1, 1))
         if self._null:
             known &= np.abs(drift).max(axis=1) < _MOVES
         return columns, known
