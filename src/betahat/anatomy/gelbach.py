@@ -90,8 +90,9 @@ def _members(estimate: Estimate, at: int, groups: Groups | None) -> dict[str, li
         raise OptionError("`groups` maps names to terms, as in {'job': ['exper', 'tenure']}.")
     found = {}
     owner: dict[int, str] = {}
+    find = terms.finder(estimate)
     for name, given in groups.items():
-        found[name] = terms.positions(estimate, given)
+        found[name] = find(given)
         if not found[name]:
             raise OptionError(f"Group {name!r} has no term. Give it one, or leave it out.")
         for member in found[name]:

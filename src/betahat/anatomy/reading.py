@@ -37,12 +37,19 @@ class Reader:
         kept = set(estimate.columns)
         named = estimate.problem.names
         self.dropped = {named[j]: own for j, own in parsed.columns.items() if j not in kept}
-        self.using: dict[str, list[_Column]] = defaultdict(list)
-        for column in self.columns:
-            for name in dict.fromkeys(
-                name for atom in column.monomial.powers for name in atom.uses
-            ):
-                self.using[name].append(column)
+        # Indexes, so that reading all of a factor's dummies does not take their number squared.
+        self.having: dict[Atom, list[_Column]] = defaultdict(list)
+        self.shaped: dict[frozenset[tuple[Atom, int]], _Column] = {}
+        self.using: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for at, column in enumerate(self.columns):
+            self.shaped.setdefault(frozenset(column.monomial.powers.items()), column)
+            for atom in column.monomial.powers:
+                self.having[atom].append(column)
+                for name in atom.uses:
+                    self.using[name][atom.name].append(at)
+        self.bent = [
+            c.monomial.powers for c in self.columns if max([1, *c.monomial.powers.values()]) > 1
+        ]
         atoms = (atom for column in self.columns for atom in column.monomial.powers)
         self.subjects = {atom.subject: set(atom.uses) for atom in atoms}
 
@@ -55,13 +62,13 @@ class Reader:
                 f"The term {column.name} is one of the columns that together trace the association "
                 f"of {self._subject()} with {basis[0].subject}, so it has no reading of its own."
             )
-        related = list({c.name: c for a in atoms for u in a.uses for c in self.using[u]}.values())
         # A dummy is a comparison if some level lacks one, and otherwise picks out its rows.
         among = [a for a in atoms if a.kind == "level" and not self._compares(a, column)]
         moving = [a for a in atoms if a not in among]
         where = [f"{atom.subject} is {_level(atom.level)}" for atom in among]
         if not moving:
             return self._baseline(column, where)
+        related = min((self.having[atom] for atom in atoms), key=len)
         above = [c for c in related if c is not column and set(atoms) <= set(c.monomial.powers)]
         others = {a.name: (a, c) for c in above for a in c.monomial.powers if a not in atoms}
         for atom, source in others.values():
@@ -77,10 +84,10 @@ class Reader:
         elif len(moving) == 1:
             claim = self._simple(column, moving[0])
         else:
-            claim = self._interacted(column, moving, related)
+            claim = self._interacted(column, moving)
         holding = self._holding(atoms, [atom for atom, _ in others.values()])
         opening = filter(None, [holding, f"where {series(where)}" * bool(where)])
-        text = ", ".join([*opening, claim]) + self._caveat(at, atoms, related)
+        text = ", ".join([*opening, claim]) + self._caveat(at, atoms)
         # A capital would turn the name `d` into another name.
         named = any(text.startswith(f"{atom.subject} being ") for atom in moving)
         return f"{text[0] if named else text[0].upper()}{text[1:]}."
@@ -153,7 +160,7 @@ class Reader:
         if atom.reference:
             return True
         # What the levels share is another term, or else is absorbed.
-        shared = any(c.monomial.powers == rest for c in self.columns) or any(
+        shared = frozenset(rest.items()) in self.shaped or any(
             column.name in why.weights for why in self.estimate.dependencies if why.absorbed
         )
         return shared and bool(self._base(atom, column))
@@ -242,7 +249,7 @@ class Reader:
             return f"{claim} {name}, from a level that this fit does not estimate"
         return f"{claim} {name} and is {figure(slope(mean))} at its mean of {figure(mean)}{turn}"
 
-    def _interacted(self, column: _Column, moving: list[Atom], related: list[_Column]) -> str:
+    def _interacted(self, column: _Column, moving: list[Atom]) -> str:
         powers = column.monomial.powers
         if any(powers[atom] > 1 for atom in moving):
             curved = max(moving, key=lambda atom: powers[atom])
@@ -264,28 +271,24 @@ class Reader:
         if between:
             varies = series([text for text, _ in steps[1:-1]])
             return f"the amount by which {change} differs with {varies} is itself {gap} {along}"
-        bent = [c.monomial.powers for c in related if c.monomial.powers.get(first, 1) > 1]
+        bent = [other for other in self.bent if other.get(first, 1) > 1]
         if any(last in other for other in bent):
             return f"{change} is {gap} {along}, starting from where {_at_zero(first)}"
-        below = {atom: 1 for atom in powers if atom != last}
-        main = [c.slope for c in related if c.monomial.powers == below]
+        main = self.shaped.get(frozenset((atom, 1) for atom in powers if atom != last))
         if not (main and there) or bent:
             return f"{change} is {gap} {along}"
         return (
             f"{step} is associated with {self._subject()} being "
-            f"{self._amount((main[0] + column.slope) * size)} where {there}, against "
-            f"{self._amount(main[0] * size)} where {here}; this term is the gap between the two "
+            f"{self._amount((main.slope + column.slope) * size)} where {there}, against "
+            f"{self._amount(main.slope * size)} where {here}; this term is the gap between the two "
             f"({gap})"
         )
 
-    def _caveat(self, at: int, atoms: list[Atom], related: list[_Column]) -> str:
+    def _caveat(self, at: int, atoms: list[Atom]) -> str:
         names = {atom.name for atom in atoms}
-        uses = {name for atom in atoms for name in atom.uses}
-        tied = [
-            c.name
-            for c in related
-            if any(a.name not in names and uses.intersection(a.uses) for a in c.monomial.powers)
-        ]
+        sharing = (self.using[use].items() for atom in atoms for use in atom.uses)
+        places = {j for each in sharing for name, own in each if name not in names for j in own}
+        tied = [self.columns[j].name for j in sorted(places)]
         text = ""
         if tied:
             text += f", leaving aside {series(tied, 3)}, which would change with it"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -26,23 +26,29 @@ def by_formula_term(estimate: Estimate) -> dict[str, list[int]]:
     return found
 
 
-def positions(estimate: Estimate, names: str | Iterable[str]) -> list[int]:
-    """Where some coefficients are. A factor's name stands for all its dummies."""
+def finder(estimate: Estimate) -> Callable[[str | Iterable[str]], list[int]]:
+    """`positions` for one estimate, to be called many times."""
     known = by_formula_term(estimate) | {name: [at] for at, name in enumerate(estimate.terms)}
     respelt = {squeezed(name): found for name, found in known.items()}
-    chosen: list[int] = []
-    for name in several(names):
+    dropped = {dependency.term: dependency for dependency in estimate.dependencies}
+
+    def one(name: object) -> list[int]:
         if not isinstance(name, str):
             raise FormulaError(f"A term is named by text. {suggestion('', estimate.terms)}")
-        for dependency in estimate.dependencies:
-            if dependency.term == name and name not in known:
-                raise IdentificationError(
-                    f"{name!r} was dropped, so it has no coefficient: {dependency}."
-                )
+        if name in dropped and name not in known:
+            raise IdentificationError(
+                f"{name!r} was dropped, so it has no coefficient: {dropped[name]}."
+            )
         if (found := known.get(name) or respelt.get(squeezed(name))) is None:
             raise FormulaError(f"The fit has no term {name!r}. {suggestion(name, known)}")
-        chosen += found
-    return list(dict.fromkeys(chosen))
+        return found
+
+    return lambda names: list(dict.fromkeys(at for name in several(names) for at in one(name)))
+
+
+def positions(estimate: Estimate, names: str | Iterable[str]) -> list[int]:
+    """Where some coefficients are. A factor's name stands for all its dummies."""
+    return finder(estimate)(names)
 
 
 def position(estimate: Estimate, name: str) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from betahat.errors import BetahatError
@@ -29,14 +30,13 @@ _MAKETABLES_STATISTICS = {"N": "nobs", "r2_within": "within_r2", "ll": "loglik",
 
 def describe(fit: Fit, group: Group = ()) -> Model:
     """A fit as plain values."""
-    columns = [fit.coef, fit.se, fit.stat, fit.pvalue, fit.confint()]
-    rows = pd.concat(columns, axis=1).to_numpy().tolist()
+    rows = np.column_stack(list(fit._table().values())).tolist()
     strength = _first_stage_f(fit)
     return Model(
         outcome=fit.outcome,
         estimator=_estimator(fit),
         errors=_errors(fit),
-        coefficients={term: Coefficient(*row) for term, row in zip(fit.coef.index, rows)},
+        coefficients={term: Coefficient(*row) for term, row in zip(fit._estimate.terms, rows)},
         statistics=fit.statistics(),
         dropped=tuple(fit.dropped),
         effects=tuple(fit.effects),
@@ -76,8 +76,7 @@ def _ar_sets(fit: Any, endogenous: Mapping[str, float]) -> dict[str, Intervals]:
 
 def maketables_coefficients(fit: Fit) -> pd.DataFrame:
     """The coefficient table under the names of maketables' plug-in protocol."""
-    columns = [fit.coef, fit.se, fit.stat, fit.pvalue, fit.confint()]
-    table = pd.concat(columns, axis=1).rename(columns=_MAKETABLES_COLUMNS)
+    table = pd.DataFrame(fit._table(), fit.coef.index).rename(columns=_MAKETABLES_COLUMNS)
     return table.rename_axis("Coefficient")
 
 

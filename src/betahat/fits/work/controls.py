@@ -287,9 +287,10 @@ def sensitivity(
     scale = math.sqrt(share(estimate.ss_resid, partial.ss_x))
     exposure = Exposure(partial.slope, scale, estimate.df_resid, fit._se[at], fit.dof.iloc[at])
     bounds, multiples = {}, _multiples(kd, ky)
+    find, controls = terms.finder(estimate), set(estimate.slopes) - {at}
     for name, members in _benchmarks(benchmark).items():
-        chosen = terms.positions(estimate, members)
-        if not chosen or at in chosen or not set(chosen) <= set(estimate.slopes):
+        chosen = find(members)
+        if not chosen or not controls.issuperset(chosen):
             raise OptionError(
                 f"The benchmark {name!r} must be one or more controls: not {term!r} itself, nor "
                 "the intercept."

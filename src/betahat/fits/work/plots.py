@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.anatomy import curves, events, residuals
-from betahat.anatomy.terms import positions, several
+from betahat.anatomy.terms import finder, several
 from betahat.errors import FormulaError, IdentificationError, OptionError, listing
 from betahat.fits.work.family import observed
 from betahat.inference.results import Test
@@ -168,12 +168,12 @@ def _rows(fits: list[Fit], terms: str | Iterable[str] | None) -> list[str]:
         rows = [e.terms[at] for e in estimates for at in e.slopes]
         rows = rows or [term for e in estimates for term in e.terms]
     else:
-        rows = []
+        rows, finders = [], list(map(finder, estimates))
         for name in several(terms):
             failures = []
-            for estimate in estimates:
+            for estimate, find in zip(estimates, finders):
                 try:
-                    rows += [estimate.terms[at] for at in positions(estimate, [name])]
+                    rows += [estimate.terms[at] for at in find([name])]
                 except (FormulaError, IdentificationError) as error:
                     failures.append(error)
             if len(failures) == len(estimates):

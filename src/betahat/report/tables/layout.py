@@ -120,32 +120,33 @@ def _coefficients(models: Sequence[Model], choices: Choices) -> list[Row]:
     terms = sorted(every, key=lambda term: term == "Intercept")
     rows = []
     for term in select(terms, choices.keep, choices.drop, choices.order):
-        above, below = zip(*(_term_cells(term, model, models, choices) for model in models))
+        columns = zip(models, _places(term, models, choices.digits))
+        above, below = zip(*(_term_cells(term, *column, choices) for column in columns))
         rows.append(_row(label(term, choices.labels), above))
         if choices.below:
             rows.append(_row("", below))
     return rows
 
 
-def _places(term: str, model: Model, models: Sequence[Model], digits: int | None) -> int:
-    """Models of one outcome are compared along the row, so they share a term's decimals."""
-    alike = [m for m in models if m.outcome == model.outcome and term in m.coefficients]
-    shared = decimals((_size(m.coefficients[term]) for m in alike), digits)
-    own = decimals([_size(model.coefficients[term])], digits)
-    return shared if shared <= min(own + 2, MOST_DECIMALS) else own
+def _places(term: str, models: Sequence[Model], digits: int | None) -> list[int]:
+    """Each model's decimals. Those of one outcome are compared along the row, so they agree."""
+    sizes = [[_size(m.coefficients[term])] if term in m.coefficients else [] for m in models]
+    alike: dict[str, list[float]] = {}
+    for model, size in zip(models, sizes):
+        alike.setdefault(model.outcome, []).extend(size)
+    shared = {outcome: decimals(theirs, digits) for outcome, theirs in alike.items()}
+    pairs = ((shared[m.outcome], decimals(size, digits)) for m, size in zip(models, sizes))
+    return [common if common <= min(own + 2, MOST_DECIMALS) else own for common, own in pairs]
 
 
 def _size(found: Coefficient) -> float:
     return found.se if math.isfinite(found.se) and found.se else found.estimate
 
 
-def _term_cells(
-    term: str, model: Model, models: Sequence[Model], choices: Choices
-) -> tuple[Cell, Cell]:
+def _term_cells(term: str, model: Model, places: int, choices: Choices) -> tuple[Cell, Cell]:
     found = model.coefficients.get(term)
     if found is None:
         return Cell("dropped" if term in model.dropped else ""), Cell()
-    places = _places(term, model, models, choices.digits)
     stars = "*" * sum(found.pvalue < level for level in choices.stars)
     match choices.below:
         case "ci":
@@ -234,10 +235,8 @@ def _instruments(models: Sequence[Model], choices: Choices) -> list[Row]:
         cells = [Cell() if f is None else _figure(number(f, 2 if f < 10 else 1)) for f in found]
         strengths.append(_row(f"First-stage F{which}", cells))
         cells = [
-            _interval_set(m.ar_sets[term], _places(term, m, models, choices.digits))
-            if term in m.ar_sets
-            else Cell()
-            for m in models
+            _interval_set(m.ar_sets[term], places) if term in m.ar_sets else Cell()
+            for m, places in zip(models, _places(term, models, choices.digits))
         ]
         if any(cell.text for cell in cells):
             sets.append(_row(f"Anderson-Rubin 95% set{which}", cells))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from betahat.errors import OptionError, suggestion
 
 Pattern = str | re.Pattern[str]
+_Named = dict[tuple[str, str], list[str]]
 
 _TOKEN = re.compile(r"""`([^`]*)`|"[^"]*"|'[^']*'|(?<![\w.])([^\W\d][\w.]*)(?![\w.]*[(=])""")
 _FACTOR = re.compile(r"[Ci]\((`[^`]*`|[\w.]+)(?:, (`[^`]*`|[\w.]+)(?=[,)]))?(?:,.*)?\)")
@@ -90,17 +91,30 @@ def select(
     order: Sequence[Pattern],
 ) -> list[str]:
     """The terms to show. `keep` orders them too, and those of `order` come before all others."""
-    shown = list(terms) if keep is None else _matching("keep", keep, terms)
-    unwanted = set(_matching("drop", drop, terms))
-    ranked = {term: rank for rank, term in enumerate(_matching("order", order, terms))}
+    named = _by_name(terms) if keep or drop or order else {}
+    shown = list(terms) if keep is None else _matching("keep", keep, terms, named)
+    unwanted = set(_matching("drop", drop, terms, named))
+    ranked = {term: rank for rank, term in enumerate(_matching("order", order, terms, named))}
     kept = [term for term in shown if term not in unwanted]
     return sorted(kept, key=lambda term: ranked.get(term, len(ranked)))
 
 
-def _matching(argument: str, patterns: Sequence[Pattern], terms: Sequence[str]) -> list[str]:
+def _by_name(terms: Sequence[str]) -> _Named:
+    """The terms under each way of naming them: in full, without spaces, and by a variable."""
+    found: _Named = {}
+    for term in terms:
+        used = {("uses", name) for factor, _ in parts(term) for name in _variables(factor)}
+        for key in (("is", term), ("spells", term.replace(" ", "")), *used):
+            found.setdefault(key, []).append(term)
+    return found
+
+
+def _matching(
+    argument: str, patterns: Sequence[Pattern], terms: Sequence[str], named: _Named
+) -> list[str]:
     found: dict[str, None] = {}
     for pattern in patterns:
-        matched = _matches(pattern, terms)
+        matched = _matches(pattern, terms, named)
         if not matched:
             text = pattern if isinstance(pattern, str) else pattern.pattern
             raise OptionError(
@@ -110,15 +124,14 @@ def _matching(argument: str, patterns: Sequence[Pattern], terms: Sequence[str]) 
     return list(found)
 
 
-def _matches(pattern: Pattern, terms: Sequence[str]) -> list[str]:
+def _matches(pattern: Pattern, terms: Sequence[str], named: _Named) -> list[str]:
     """The term of that name; failing that, those that use the variable or fit the wildcards."""
     if isinstance(pattern, re.Pattern):
         return [term for term in terms if pattern.search(term)]
     if not isinstance(pattern, str):
         raise OptionError(f"Terms are chosen by name or by re.compile(...), not by {pattern!r}.")
-    tight = pattern.replace(" ", "")
-    exact = [term for term in terms if term == pattern]
-    exact = exact or [term for term in terms if term.replace(" ", "") == tight]
-    using = [t for t in terms if any(pattern in _variables(factor) for factor, _ in parts(t))]
+    for key in (("is", pattern), ("spells", pattern.replace(" ", "")), ("uses", pattern)):
+        if key in named:
+            return named[key]
     wildcards = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))))
-    return exact or using or [term for term in terms if wildcards.fullmatch(term)]
+    return [term for term in terms if wildcards.fullmatch(term)]
