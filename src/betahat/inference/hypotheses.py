@@ -86,7 +86,7 @@ def expression(
 
 
 def _squeezed(text: str) -> str:
-    return re.sub(r"\s+", "", text).replace("**", "^").replace('"', "'").replace("`", "")
+    return "".join(text.split()).replace("**", "^").replace('"', "'").replace("`", "")
 
 
 def _spellings(terms: Sequence[str]) -> dict[str, list[int]]:
@@ -122,6 +122,7 @@ class _Parser:
         exact = {name: [j] for j, name in enumerate(self.names)}
         loose = _spellings(self.names)
         longest = 2 * max(map(len, self.names), default=0) + 20
+        widest = max((len(_squeezed(name)) for name in self.names), default=0)
         edges = [m.end() for m in re.finditer(r"\w+(?![\w.])|\S", text)]
         found: list[str | float | list[int]] = []
         at = 0
@@ -132,11 +133,13 @@ class _Parser:
             term = None
             for end in edges[bisect.bisect(edges, at) : bisect.bisect(edges, at + longest)]:
                 piece = text[at:end]
+                if len(tight := _squeezed(piece)) > widest:
+                    break
                 quoted = piece[1:-1] if piece[0] == piece[-1] == "`" else piece
                 whole = not (
                     text[end - 1 : end + 1].replace("_", "a").isalnum() and end < len(text)
                 )
-                if whole and (columns := exact.get(quoted) or loose.get(_squeezed(piece))):
+                if whole and (columns := exact.get(quoted) or loose.get(tight)):
                     term = end, columns
             call, number = _CALL.match(text, at), _NUMBER.match(text, at)
             if (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ def _spread(estimate: Estimate, covariance: Covariance) -> _Spread:
 class Predictor:
     """Maps new rows to (3, rows): the prediction, its variance, and 1 where not identified.
 
+    The last two are left out if there is neither a variance to give nor a dependency to check.
     With effects, that variance is the coefficients' part. For the rest there then follow each
     effect's codes and slope variables.
     """
@@ -83,10 +85,14 @@ class Predictor:
     # What makes z net of the effects, as the sample's rows are: the centre, and a table a part.
     netting: tuple[Floats, tuple[Floats, ...]] | None
 
+    @cached_property
+    def _regressors(self) -> list[Node]:
+        return self.design.variables(self.needed)
+
     def variables(self) -> list[Node]:
         """What a new row must have."""
         absorbed = (v for effect, _, _ in self.effects for v in (*effect.variables, *effect.slopes))
-        return [*self.design.variables(self.needed), *absorbed]
+        return [*self._regressors, *absorbed]
 
     def columns(self) -> list[str]:
         """The columns that those are made of."""
@@ -104,27 +110,35 @@ class Predictor:
         return complete(every, scope, source)
 
     def __call__(self, rows: Rows) -> Floats:
+        absent = self.design.scope.absent(self.variables(), rows)
+        if rows.count and not absent.any():
+            return self._in_pieces(rows)
         placed = sum(1 + len(effect.slopes) for effect, _, _ in self.effects)
-        out = np.full((3 + placed * (self.spread is not None), rows.count), np.nan)
-        present = np.flatnonzero(~self.design.scope.absent(self.variables(), rows))
-        if len(present) < rows.count:
+        out = np.full((self._height + placed * (self.spread is not None), rows.count), np.nan)
+        if len(present := np.flatnonzero(~absent)):
             chosen = present if rows.chosen is None else rows.chosen[present]
-            rows = Rows(rows.columns, rows.span, chosen)
-        if len(present):
-            parts = [self._complete(part) for part in pieces_of(rows, self.design)]
-            out[:, present] = np.concatenate(parts, axis=1)
+            out[:, present] = self._in_pieces(Rows(rows.columns, rows.span, chosen))
         return out
+
+    @property
+    def _height(self) -> int:
+        return 3 if self.spread is not None or self.relations.size else 1
+
+    def _in_pieces(self, rows: Rows) -> Floats:
+        parts = [self._complete(part) for part in pieces_of(rows, self.design)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def _complete(self, rows: Rows) -> Floats:
         design, scope = self.design, self.design.scope
-        nodes = design.variables(self.needed)
+        nodes = self._regressors
         keys = {(node.args[0] if node.calls("C", "i") else node).text for node in nodes}
         rows.codes = {key: self._codes(key, rows) for key in design.levels if key in keys}
         compiled = rows.count * len(self.coef) > COMPILED_CELLS
         block = Block(design.encode(rows, self.needed), rows.count, compiled)
-        out = np.zeros((3, rows.count))
         with np.errstate(all="ignore"):
-            out[0] = products.combine(block, self.coef)
+            out = products.combine(block, self.coef)[None]
+        if self._height > 1:
+            out = np.vstack([out, np.zeros((2, rows.count))])
         if not np.isfinite(out[0]).all():
             design.check_finite(rows, self.needed)
         if self.values is not None:
@@ -199,6 +213,8 @@ def _relations(estimate: Estimate, given: Collection[str] | None) -> tuple[Posit
             if all(known.issuperset(v.columns) for v in design.variables([regressors[d.term]]))
         ]
     relations = np.zeros((len(problem.names), len(checked)))
+    if not checked:
+        return np.sort(estimate.columns), relations
     typical = problem.factor.noise.size / np.sqrt(problem.sample.weight_total)
     for relation, dependency in zip(relations.T, checked):
         relation[[regressors[name] for name in dependency.weights]] = [*dependency.weights.values()]
@@ -290,7 +306,7 @@ def check_interval(
 ) -> None:
     """Refuse an interval that cannot be given."""
     distributions.check_level(level)
-    if interval not in (None, "confidence", "prediction"):
+    if interval is not None and str(interval) not in ("confidence", "prediction"):
         raise OptionError(
             f"interval={interval!r} is not known. Choose 'confidence' or 'prediction'."
         )
@@ -322,16 +338,17 @@ def finish(
     relative: Floats | float = 1.0,
 ) -> pd.Series | pd.DataFrame:
     """What a `Predictor` found, as the user gets it."""
-    fit, variance, unidentified = found[:3]
-    if count := np.count_nonzero(unidentified == 1):
+    fit = found[0]
+    if count := np.count_nonzero(found[2:3] == 1):
         warn(
             f"{count:,} new rows break a dependency that held in the sample "
             f"({'; '.join(map(str, estimate.dependencies[:3]))}), so their predictions depend on "
             "which term was dropped."
         )
     if interval is None:
-        return pd.Series(fit, index, name="fit")
-    if interval == "prediction":
-        variance = variance + estimate.sigma2 * relative
+        return pd.Series(fit, index, name="fit", copy=len(found) > 1)
+    variance = found[1] + estimate.sigma2 * relative if interval == "prediction" else found[1]
     half = distributions.t_critical(level, np.min(covariance.dof)) * np.sqrt(variance)
-    return pd.DataFrame({"fit": fit, "lower": fit - half, "upper": fit + half}, index)
+    return pd.DataFrame(
+        {"fit": fit.copy(), "lower": fit - half, "upper": fit + half}, index, copy=False
+    )

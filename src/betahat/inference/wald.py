@@ -80,9 +80,10 @@ def wald(values: Floats, gradients: Floats, covariance: Covariance, null: str) -
     basis, count = axes.T, len(values)
     matrix, stat = covariance.matrix(basis), np.nan
     if np.isfinite(matrix).all():
-        spread, axes = np.linalg.eigh(matrix)
+        spread = np.linalg.eigvalsh(matrix)
         if spread[0] > _SINGULAR * spread[-1]:
-            stat = np.square(axes.T @ np.linalg.solve(triangle.T, values)) @ (1 / spread) / count
+            turned = np.linalg.solve(triangle.T, values)
+            stat = turned @ np.linalg.solve(matrix, turned) / count
     if covariance.wishart_dof is None:
         return f_test("Wald test", null, stat, count, np.min(covariance.dof).item())
     # The approximate Hotelling test of Pustejovsky and Tipton (2018).
