@@ -1,5 +1,6 @@
 import bz2
 import csv
+import dataclasses
 import gzip
 import io
 import lzma
@@ -7,13 +8,16 @@ import pickle
 import sys
 import zipfile
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from betahat import DataError, FormulaError, OptionError
-from betahat.sources.files import File, lines, open_file
+from betahat.sources.files import File, delimited, lines, open_file
+from betahat.sources.files.cells import choose_rule, plain_rule
 
 CLEAN = "y,x,town\n1.5,10,Köln\n-2.25,2000,Évry\n3,30,Köln\n"
 ANSWER = {"y": [1.5, -2.25, 3], "x": [10, 2000, 30], "town": ["Köln", "Évry", "Köln"]}
@@ -209,6 +213,22 @@ class TestLateSurprises:
         with pytest.raises(DataError, match=r"line 4002.*ambiguous"):
             read(many_rows("1.234", sep=";"))
 
+    def test_a_late_cell_settles_the_whole_column(self, read):
+        days = read(many_rows("13/02/2024", first="01/02/2024"))["x"]
+        assert {(day.day, day.month) for day in days} == {(1, 2), (13, 2)}
+        assert set(read(many_rows("1,5", first="1.234", sep=";"))["x"]) == {1234, 1.5}
+
+    @pytest.mark.parametrize("big", [2**53 + 1, 2**62 + 1])
+    def test_large_integers_beside_a_late_fraction_keep_their_digits(self, read, big):
+        content = "y,x\n" + f"1,{big}\n2,\n" * 1000 + f"1.5,{big}\n"
+        assert set(read(content)["x"]) == {big, None}
+
+    def test_a_title_longer_than_a_stretch(self, read):
+        title = ("About these data " * 20 + "\n") * 150
+        assert read(title + many_rows("8"))["x"][3999:4002] == [7, 8, 7]
+        with pytest.raises(DataError, match="line 4152, column 'x'"):
+            read(title + many_rows("oops"))
+
     def test_numbers_after_words(self, read):
         with pytest.raises(DataError, match="most values are numbers, but not 'unknown'"):
             read("y,x\n" + "1,unknown\n" * 2000 + "".join(f"1,{i}\n" for i in range(99)))
@@ -306,6 +326,50 @@ def test_a_changed_file_is_refused(tmp_path):
 def test_bad_options_are_refused_at_once(options):
     with pytest.raises(OptionError, match=next(iter(options))):
         File("data.csv", **options)
+
+
+@pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(File)[1:]])
+def test_options_of_the_wrong_type_are_refused(name):
+    path = "data.xlsx" if name == "sheet" else "data.csv"
+    for value in (np.ones((2, 2)), np.array(1), {"x": 1}, b".", object(), [[1]], pd.NA):
+        with pytest.raises(OptionError, match=f"{name}= takes"):
+            File(path, **{name: value})
+
+
+def test_options_may_be_arrays_of_the_right_type():
+    given = File("data.csv", skip=np.array([2, 3]), missing=pd.Series([-99]), header=np.int64(1))
+    assert given == File("data.csv", skip=[2, 3], missing="-99", header=1)
+
+
+def test_the_quick_rule_for_bare_numbers_is_the_full_one():
+    random, quick = np.random.default_rng(0), 0
+    parts = (
+        ["", "", "-"],
+        ["", "0", "07", "12", "1234"],
+        ["", *".,"],
+        ["", "5", "250"],
+        ["", "e3"],
+    )
+    for _ in range(600):
+        cells = ["".join(map(random.choice, parts)) for _ in range(random.integers(1, 3))]
+        file, as_text = File("a.csv", decimal=random.choice([None, *".,"])), random.random() < 0.2
+        if rule := plain_rule(cells, file, as_text):
+            quick += 1
+            assert rule == choose_rule(pa.array(cells), file, as_text), cells
+    assert quick > 30
+
+
+@pytest.mark.parametrize("odd", ['"a\nb"', "a" * 70_000])
+def test_a_cell_across_the_end_of_a_parsed_block(read, monkeypatch, odd):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 0)
+    found = read("y,x\n" + "1,c\n" * 1300 + f"2,{odd}\n" * (3 if len(odd) > 9 else 999))
+    assert found["x"][1299:] == ["c", *[odd.strip('"')] * (len(found["x"]) - 1300)]
+    assert len(found["x"]) in (1303, 2299)
+
+
+def test_compression_is_told_by_the_content(read):
+    assert read(CLEAN, list(ANSWER), name="data.csv.gz") == ANSWER
+    assert read(gzip.compress(CLEAN.encode()), list(ANSWER)) == ANSWER
 
 
 @pytest.mark.parametrize(

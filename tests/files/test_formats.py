@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 
 from betahat import BetahatWarning, DataError, OptionError
-from betahat.sources.files import File, open_file
+from betahat.sources.files import File, labelled, open_file
 
 ANSWER = {"y": [1.5, None, 0.1 + 0.2], "x": [10, 20, 30], "zip": ["01", "02", "01"]}
 FRAME = pd.DataFrame({**ANSWER, "unused": ["a", "b", "c"]})
@@ -76,6 +76,30 @@ def test_stata_labels_and_extended_missing_values(stata):
 def test_a_labelled_variable_outside_a_factor_is_a_number(stata):
     with pytest.warns(BetahatWarning, match=r"C\(job\)"):
         assert stata.read(["job"], ())["job"].to_pylist() == [3, 1, 2, 9, None]
+
+
+@pytest.mark.parametrize("version", [114, 117, 118])
+def test_a_long_stata_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, version):
+    random = np.random.default_rng(0)
+    kinds = ["int8", "int16", "int32", "float32", "float64"]
+    frame = pd.DataFrame({f"a{kind}": random.normal(0, 30, 50).astype(kind) for kind in kinds})
+    frame.loc[[3, 40], ["afloat32", "afloat64"]] = np.nan
+    frame["day"], frame["town"] = pd.date_range("2024", periods=50), "Köln"
+    labels = {"aint8": {0: "None"}}
+    path = tmp_path / "data.dta"
+    frame.to_stata(path, version=version, convert_dates={"day": "td"}, value_labels=labels)
+    short = [open_file(File(path), ()).read(list(frame), own) for own in ((), list(frame))]
+    monkeypatch.setattr(labelled, "_MANY_ROWS", 7)
+    monkeypatch.setattr(labelled, "_CHUNK_CELLS", 0)
+    assert short == [open_file(File(path), ()).read(list(frame), own) for own in ((), list(frame))]
+    path.write_bytes(path.read_bytes()[:-600])
+    with pytest.raises(DataError, match="cut off"):
+        open_file(File(path), ()).read(["aint16", "afloat64"], ())
+
+
+def test_extended_missing_values_in_a_long_stata_file(stata, monkeypatch):
+    monkeypatch.setattr(labelled, "_MANY_ROWS", 2)
+    test_stata_labels_and_extended_missing_values(stata)
 
 
 def test_spss_user_missing_values(read, tmp_path):

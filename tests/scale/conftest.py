@@ -7,6 +7,7 @@ from betahat.sources.streams import scan, source
 def _stream_everything(monkeypatch):
     """Small data would be loaded, and these tests are about data that is not."""
     monkeypatch.setattr(source, "LOADED_CELLS", 0)
+    monkeypatch.setattr(scan, "TINY_ROWS", 100)  # or no part would be read as a large one is
 
 
 @pytest.fixture

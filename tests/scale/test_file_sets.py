@@ -91,6 +91,20 @@ def test_one_file_is_read_whole_only_if_it_is_small(ending, tmp_path, monkeypatc
     assert_same(streamed, whole)
 
 
+@pytest.mark.parametrize("ending", ["csv", "feather"])
+def test_a_large_file_is_loaded_if_the_models_columns_fit(ending, tmp_path, monkeypatch):
+    path = tmp_path / f"data.{ending}"
+    getattr(DATA, f"to_{ending}")(path)
+    monkeypatch.setattr(opening, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(source, "LOADED_CELLS", len(DATA) * 3 // 4)
+    loaded = bh.ols("y ~ z", path)
+    assert not is_streamed(loaded) and is_streamed(bh.ols("y ~ z + x + w", path))
+    monkeypatch.setenv("BETAHAT_MEMORY_GB", "1e-5")
+    streamed = bh.ols("y ~ z", path)
+    assert is_streamed(streamed)
+    assert_same(streamed, loaded)
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_parts_may_differ_in_order_width_and_emptiness(ending, tmp_path):
     data = DATA.assign(x=DATA.x.round(), g=DATA.g.mask(DATA.index < 200))
