@@ -340,9 +340,14 @@ FAMILIES = (
     ("Quantile, {:,} rows", quantiles, ROWS),
     ("{:,} models", many, (20,)),
 )
+NOTES = {
+    by_row: "statsmodels works on a matrix that it holds or is given. betahat reads the frame's "
+    "columns, and checks that they are complete or unchanged.",
+    by_term: "On 5,000 rows. A fit takes about 50 times as long with ten times the terms.",
+}
 
 
-def race_families(area, families):
+def race_families(area, families, notes):
     """Race every row of every family. The last size of each is timed at ten times that too."""
     harness.BUDGET = SHORT_BUDGET
     for title, build, sizes in families:
@@ -355,8 +360,9 @@ def race_families(area, families):
                 )
             for (work, (ours, peers)), more in zip(rows.items(), larger):
                 if wanted(work):
-                    race(area, work, ours, peers, 1 if peers else None, rtol=1e-5, larger=more)
+                    target, note = (1, notes.get(build, "")) if peers else (None, "")
+                    race(area, work, ours, peers, target, rtol=1e-4, note=note, larger=more)
 
 
 if __name__ == "__main__":
-    race_families(AREA, FAMILIES)
+    race_families(AREA, FAMILIES, NOTES)

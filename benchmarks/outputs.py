@@ -26,7 +26,7 @@ def scratch(name):
 
 
 def tables(models, terms):
-    """Each contender starts from its own fits. The answer is that an estimate is in the table."""
+    """Each contender starts from its own fits, and must show betahat's estimate."""
     frame, formula = make(2_000, terms)
     samples = [frame.iloc[at:] for at in range(models)]
     fits = [bh.ols(formula, sample) for sample in samples]
@@ -251,11 +251,15 @@ FAMILIES = (
     ("{:,} rows", pictures, ROWS),
     ("{:,} terms", coefficients, (10,)),
     ("{:,} rows", regressors, ROWS),
-    ("Lab, {:,} samples", experiments, (20,)),
+    ("Lab, {:,} samples", experiments, (10,)),
     ("Fresh process, CSV of {:,} rows", commands, ROWS),
 )
+NOTES = {
+    pictures: "Saved as PNG. betahat also lays the figure out, so that no label is cut off.",
+    commands: "Each peer is a script that reads the file with pandas.",
+}
 
 if __name__ == "__main__":
     matplotlib.use("agg")
-    race_families(AREA, FAMILIES)
+    race_families(AREA, FAMILIES, NOTES)
     theory()

@@ -116,3 +116,9 @@ def test_the_wild_bootstrap_follows_the_cluster_and_the_seed(capsys, wage1_path)
         *expected.confint(),
     )
     assert main([*words[:3], "--webb"]) == 2
+
+
+def test_help_lists_the_commands_without_loading_them():
+    command = [sys.executable, "-X", "importtime", "-m", "betahat", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "explain" in done.stdout and "numpy" not in done.stderr

@@ -16,10 +16,15 @@ from betahat import __version__
 from betahat.errors import BetahatError
 
 # Modules of this package, each with `add_arguments(parser)`, `run(args)` and help in its docstring.
-_COMMANDS = ("fit", "table", "explain", "lab")
+_COMMANDS = {
+    "fit": "fit a regression and print its summary",
+    "table": "fit several models on one sample and put them side by side",
+    "explain": "write one HTML page that explains a fit",
+    "lab": "run a Monte Carlo experiment, or list the experiments",
+}
 
 
-def _parser(first: str | None) -> argparse.ArgumentParser:
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="betahat",
         description="Linear regression that is right, fast and shows its work.",
@@ -27,19 +32,18 @@ def _parser(first: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"betahat {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in [first] if first in _COMMANDS else _COMMANDS:  # a command loads no other
-        module = importlib.import_module(f"betahat.cli.{name}")
-        about, _, more = (module.__doc__ or "").strip().partition("\n\n")
+    for name, purpose in _COMMANDS.items():
         command = commands.add_parser(
             name,
-            help=about[:1].lower() + about[1:].rstrip("."),
-            description=about,
-            epilog=more,
+            help=purpose,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        if name == chosen:  # only then, since a command's imports take most of a second
+            module = importlib.import_module(f"betahat.cli.{name}")
+            command.description, _, command.epilog = (module.__doc__ or "").partition("\n\n")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
     return parser
 
 
@@ -52,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if arguments is None else arguments)
-    args = _parser(words[0] if words else None).parse_args(words)
+    args = _parser(next((word for word in words if word in _COMMANDS), None)).parse_args(words)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _notice
