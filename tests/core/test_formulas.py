@@ -216,3 +216,42 @@ def test_early_rows_are_enough_to_refuse_a_huge_factor():
     ids = np.arange(300_000)
     with pytest.raises(bh.FormulaError, match=r"at least 9,999 .*\| id"):
         bh.ols("y ~ C(id)", {"y": ids * 0.5, "id": ids})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "bs(x, df=6)",
+        "bs(x, df=3)",
+        "bs(x, df=5, degree=1, lower_bound=3, upper_bound=30, extrapolation='clip')",
+        "bs(x, df=5, lower_bound=3, upper_bound=30, extrapolation='extend')",
+        "cr(x, df=3)",
+        "cr(x, df=5, constraints='center')",
+        "cr(x, df=4, lower_bound=3, upper_bound=30, constraints='center', extrapolation='zero')",
+        "cs(x, df=4, constraints=[[1, 2, 3, 4, 5]])",
+        "cc(x, df=4)",
+        "cc(x, df=4, constraints='center')",
+        "poly(x, 3)",
+    ],
+)
+def test_learned_bases_are_formulaics_over_many_rows(term):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"x": random.gamma(4, 3, 20_000).round(1), "y": random.normal(size=20_000)})
+    basis = formulaic.model_matrix(f"{term} - 1", data)
+    expected = np.linalg.lstsq(basis, data.y)[0]
+    np.testing.assert_allclose(bh.ols(f"y ~ {term} - 1", data).coef, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("stretch", [1, 1000])  # a full table of periods, and a sparse one
+@pytest.mark.parametrize("distance", [1, 3, -2, 12])
+def test_lags_are_those_of_a_merge(stretch, distance):
+    random = np.random.default_rng(distance + 2)
+    data = pd.DataFrame({"u": np.arange(600) // 20, "t": np.arange(600) % 20 * stretch})
+    data = data.assign(x=random.normal(size=600), y=random.normal(size=600))
+    data = data.sample(frac=0.9, random_state=1, ignore_index=True)
+    data = data.mask((random.random(data.shape) < 0.03) & (data.columns != "y"))
+    earlier = data.dropna(subset=["u", "t"]).assign(t=lambda d: d.t + distance * stretch)
+    merged = data.merge(earlier, "left", on=["u", "t"], suffixes=("", "_before"))
+    for name, plain in (("lag", "x_before"), ("diff", "I(x - x_before)")):
+        fit = bh.ols(f"y ~ {name}(x, {distance * stretch}, time=t, by=u, step=1)", data)
+        pd.testing.assert_series_equal(fit.resid, bh.ols(f"y ~ {plain}", merged).resid)

@@ -286,7 +286,7 @@ def test_large_data_with_gaps_gives_the_fit_of_its_complete_rows(kind):
 
 def test_columns_of_several_levels_are_listed_in_the_error():
     means = make(200).groupby("c").agg({"y": ["mean"], "x": ["mean"]})
-    with pytest.raises(bh.FormulaError, match="No column is named 'y'.*mean"):
+    with pytest.raises(bh.FormulaError, match=r"No column is named 'y'.*mean"):
         bh.ols("y ~ x", means)
 
 
@@ -297,3 +297,11 @@ def test_large_integers_beside_a_gap_are_compared_exactly(dtype):
     fit = bh.ols(f"y ~ center(id == {2**53 + 1})", frame)
     plain = bh.ols("y ~ center(odd)", frame.assign(odd=frame.c % 2)[1:])
     np.testing.assert_allclose(fit.coef, plain.coef)
+
+
+def test_many_python_strings_name_the_same_groups_as_numbers():
+    frame = make(20_000)
+    names = np.array([None, *(f"firm {code}" for code in range(1, 30))], object)
+    named = frame.assign(c=pd.Series(names[frame.c], dtype=object))
+    numbered = frame[frame.c > 0]
+    same(*(bh.ols("y ~ x", data, bh.Cluster("c")) for data in (named, numbered)))

@@ -13,8 +13,8 @@ import pandas as pd
 from betahat.design.expressions import Node
 from betahat.design.values import Scope, not_finite
 from betahat.errors import DataError, FormulaError
-from betahat.numerics.arrays import Positions
-from betahat.numerics.periods import check_step, periods, time_order
+from betahat.numerics.arrays import Codes, Positions
+from betahat.numerics.periods import Periods, check_step, periods, time_order
 from betahat.sources.base import Rows
 from betahat.sources.columns import Column, kind_of
 from betahat.sources.frames import as_column
@@ -56,20 +56,21 @@ def _shifted(node: Node, scope: Scope, rows: Rows) -> Column:
         raise FormulaError(f"In {node.text!r}, the number of periods must be one whole number.")
     earlier = _rows_before(node, int(distance) * (-1 if node.name == "lead" else 1), scope, rows)
     absent = scope.absent([variable], rows)
-    earlier[absent[earlier]] = -1
+    if absent.any():
+        earlier[absent[earlier]] = -1
     value = scope.value(variable, rows)
     if node.name != "diff" and hasattr(value, "dtype") and kind_of(value) != "number":
         return pd.api.extensions.take(pd.array(value), earlier, allow_fill=True)
     value = scope.variable(variable, rows).astype(np.float64, copy=False)
-    used = np.zeros(rows.count, bool)
-    used[earlier[earlier >= 0]] = True
-    if node.name == "diff":
-        earlier[absent] = -1
-        used |= earlier >= 0
-    bad = used & ~np.atleast_2d(np.isfinite(value)).all(axis=0)
+    bad = ~(np.atleast_2d(np.isfinite(value)).all(axis=0) | absent)
     if bad.any():
-        raise not_finite(variable, scope, rows, int(bad.argmax()))
-    lagged = np.where(earlier >= 0, value[..., earlier], np.nan)
+        used = np.zeros(rows.count, bool)
+        used[earlier[earlier >= 0]] = True
+        bad &= used | (earlier >= 0) if node.name == "diff" else used
+        if bad.any():
+            raise not_finite(variable, scope, rows, int(bad.argmax()))
+    lagged = value.take(earlier, axis=-1)
+    lagged[..., (earlier < 0) | absent if node.name == "diff" else earlier < 0] = np.nan
     return (value - lagged if node.name == "diff" else lagged).T
 
 
@@ -80,21 +81,41 @@ def _rows_before(node: Node, distance: int, scope: Scope, rows: Rows) -> Positio
     step = scope.constant(node.options["step"]) if "step" in node.options else None
     check_step(step)
     period = periods(time.text, scope.labels(time, rows), step)
-    known = np.flatnonzero((period >= 0) & ~scope.absent(units, rows))
-    period, unit = period[known], np.zeros(len(known), np.int64)
+    lacking = (period < 0) | scope.absent(units, rows)
+    known: Any = np.flatnonzero(~lacking) if lacking.any() else slice(None)
+    period, unit = period[known], None
+    earlier = np.full(rows.count, -1, np.intp)
+    if not len(period):
+        return earlier
     for part in units:
         own = factorise(scope.labels(part, rows)[known])
-        unit = factorise(unit * len(own.levels) + own.codes).codes.astype(np.int64)
+        pairs = None if unit is None else unit.astype(np.int64) * len(own.levels) + own.codes
+        unit = own.codes if pairs is None else factorise(pairs).codes
     advice = "" if units else f"In a panel, name the unit: {node.text[:-1]}, by=firm)."
-    earlier = np.full(rows.count, -1, np.intp)
-    if len(known):
-        order = time_order(time.text, period, unit if units else None, advice=advice)
-        known, period, unit = known[order], period[order], unit[order]
-        # Periods that are far apart are numbered closer, so that unit and period fit one key.
-        distinct = np.unique(period)
-        wanted = np.searchsorted(distinct, period - distance).clip(max=len(distinct) - 1)
-        keys = unit * len(distinct) + np.searchsorted(distinct, period)
-        found = np.searchsorted(keys, unit * len(distinct) + wanted).clip(max=len(keys) - 1)
-        there = (unit[found] == unit) & (period[found] == period - distance)
-        earlier[known[there]] = known[found[there]]
+    order = time_order(time.text, period, unit, advice=advice)
+    places = np.arange(rows.count)[known]
+    earlier[known] = _matching(places, period, unit, distance, order)
+    return earlier
+
+
+def _matching(
+    places: Positions, period: Periods, unit: Codes | None, distance: int, order: Positions
+) -> Positions:
+    """The place of the same unit's row `distance` periods earlier, or -1. `order` sorts rows."""
+    unit = np.zeros(len(period), np.int32) if unit is None else unit
+    span = int(period.max()) + 1 + abs(distance)  # so that no lag reaches another unit's periods
+    if (size := span * (int(unit.max()) + 1) + abs(distance)) <= 4 * len(period):
+        slots, keys = np.full(size, -1, np.intp), np.multiply(unit, span, dtype=np.int64)
+        keys += period
+        slots[keys] = places
+        keys -= distance  # those below zero wrap into the room at the end
+        return slots[keys]
+    # Periods that are far apart are numbered closer, so that unit and period fit one key.
+    distinct, period, unit = np.unique(period), period[order], unit[order].astype(np.int64)
+    wanted = np.searchsorted(distinct, period - distance).clip(max=len(distinct) - 1)
+    keys = unit * len(distinct) + np.searchsorted(distinct, period)
+    found = np.searchsorted(keys, unit * len(distinct) + wanted).clip(max=len(keys) - 1)
+    there = (unit[found] == unit) & (period[found] == period - distance)
+    earlier = np.full(len(period), -1, np.intp)
+    earlier[order[there]] = places[order[found[there]]]
     return earlier

@@ -54,6 +54,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 
+MOST_DEGREE = 50  # of a polynomial or a spline
 SPLINES = ("bs", "cr", "cs", "cc")
 LEARNED = ("center", "scale", "standardize", "poly", *SPLINES)
 SHIFTS = ("lag", "lead", "diff")

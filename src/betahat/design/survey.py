@@ -76,7 +76,7 @@ class Survey:
 
 
 def _mark_missing(cells: Column, numeric: bool, absent: Mask) -> tuple[int, Mask | None]:
-    """Mark missing cells in `absent`. Returns their number and, if one is infinite, the unfit rows."""
+    """Mark missing cells in `absent`, and count them. If one is infinite, gives all not finite."""
     broken = None
     if numeric and cells.dtype.kind in "fO":
         cells = numbers(cells)

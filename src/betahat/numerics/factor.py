@@ -268,7 +268,7 @@ def _cholesky(matrix: Floats) -> Any:
 def _inverse(upper: Floats) -> Floats:
     """Of a triangle, by halves: NumPy's general inverse does eight times the work."""
     if len(upper) <= _FEW_COLUMNS:
-        return np.linalg.inv(upper)
+        return np.linalg.inv(upper).astype(np.float64, copy=False)
     half, found = len(upper) // 2, np.zeros(upper.shape)
     found[:half, :half], found[half:, half:] = map(
         _inverse, (upper[:half, :half], upper[half:, half:])
@@ -278,7 +278,7 @@ def _inverse(upper: Floats) -> Floats:
 
 
 def _two_libraries(width: int) -> AbstractContextManager[None]:
-    """NumPy and SciPy each bring a BLAS, whose threads spin against each other when they take turns."""
+    """NumPy and SciPy each bring a BLAS, and their threads spin while the other one works."""
     if width <= _FEW_COLUMNS:
         return nullcontext()
     import scipy.linalg  # noqa: F401

@@ -218,7 +218,7 @@ def _scale_rows(base: int, width: int, factor: int) -> None:
 
 @bare(inline=True)
 def _add_to(address: int, low: int, four: Any) -> None:
-    """Add to four sums. What rounding loses of the addend is kept `low` bytes on, unless that is 0."""
+    """Add to four sums. What rounding loses is kept `low` bytes on, unless that is 0."""
     plus, minus, before = spread(1.0, 4), spread(-1.0, 4), lanes(address, 4)
     after = multiply_add(four, plus, before)
     write(address, after)
@@ -342,8 +342,9 @@ def sweep(
     scale: the address of a factor for each row, or 0. times (m,): multiply each row by z @ times.
     products (p, p) gains sum scale (z @ times)^2 z z' in its lower triangle, p being m rounded up
     to a multiple of 4; if it is (2 p, p), its second half gains the rounding errors of the first.
-    A group's table gains sum scale (z @ times) z by level. out (m, rows) receives z, or with
-    `times` (1, rows) receives z @ times. space (p + 3, PITCH) is zeroed. If `watch`, returns a hash of the values.
+    A group's table gains sum scale (z @ times) z by level. out (m, rows) receives z; with `times`
+    it is (1, rows) and receives z @ times. space (p + 3, PITCH) is zeroed. If `watch`, returns a
+    hash of the values.
     """
     tile, factor = space[:-3], space[-3]  # `_locate` works in the next two rows
     base, factors = np.intp(tile.ctypes.data), np.intp(factor.ctypes.data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
@@ -18,6 +19,7 @@ from betahat.numerics.arrays import Mask
 Column: TypeAlias = NDArray[Any] | ExtensionArray
 Kind = Literal["number", "text", "category", "time", "other"]
 
+_MANY_STRINGS = 2**14
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _TIMES = {"date", "datetime", "datetime64", "period", "time", "timedelta", "timedelta64"}
 
@@ -44,6 +46,15 @@ def from_pandas(series: pd.Series | pd.Index) -> Column:
         return from_arrow(series.array.__arrow_array__())
     plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
     return series.values if plain else series.array
+
+
+def as_labels(column: Column) -> Column:
+    """A column that only tells groups apart. Many Python strings are searched faster in Arrow."""
+    many = type(column) is np.ndarray and column.dtype == object and len(column) >= _MANY_STRINGS
+    if many and column.ndim == 1 and pd.api.types.infer_dtype(column) == "string":
+        with suppress(UnicodeError):  # a lone surrogate has no UTF-8
+            return from_arrow(pa.array(column, pa.large_string(), from_pandas=True))
+    return column
 
 
 def kind_of(column: Column) -> Kind:

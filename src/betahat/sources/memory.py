@@ -18,7 +18,7 @@ from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Mask
 from betahat.numerics.threads import map_ordered, single_blas
 from betahat.sources.base import Labels, Rows, S, Source, Table, total
-from betahat.sources.columns import Column, Kind, kind_of, private_copies, private_copy
+from betahat.sources.columns import Column, Kind, as_labels, kind_of, private_copies, private_copy
 from betahat.sources.identifiers import Identifier, factorise
 
 BLOCK_ROWS = 2**17
@@ -73,7 +73,7 @@ class MemoryTable(Table):
                     f"Column {name!r} has {len(column):,} rows, but the others have {count:,}. "
                     "Give every column one value for each row."
                 )
-        return columns
+        return {name: as_labels(c) if name in identifiers else c for name, c in columns.items()}
 
     def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         columns = self.load(names or self.names[:1], identifiers)

@@ -1,8 +1,9 @@
-"""Exact quantiles of a streamed variable, found a few bits at a time from counts alone."""
+"""What a transform can learn of a variable in passes: sums, and exact quantiles."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,43 @@ from betahat.sources.base import Rows, Source
 # A block's values of a variable, zero where it is absent, and how often each counts.
 Observe = Callable[[Rows], tuple[Floats, Floats]]
 
+_CACHED_ROWS = 2**14
 _SIGN = np.uint64(2**63)
 
 
+def in_cache(columns: Callable[[Floats], Iterable[Floats]], values: Floats, count: int) -> Floats:
+    """(count, rows): the `columns` of a few rows at a time, so that the work stays in cache."""
+    out = np.empty((count, len(values)))
+    for start in range(0, len(values), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        for line, column in zip(out, columns(values[rows])):
+            line[rows] = column
+    return out
+
+
+def sums(source: Source, observe: Observe, *terms: Callable[[Floats], Floats]) -> list[Any]:
+    """The count, and then the sum of each function of the values, with a last axis of length 1."""
+
+    def summarise(rows: Rows) -> tuple[Floats, ...]:
+        values, counts = observe(rows)
+        parts = (counts, *(counts * term(values) for term in terms))
+        return tuple(part.sum(axis=-1, keepdims=True) for part in parts)
+
+    return list(source.reduce(summarise))
+
+
 def quantiles(source: Source, observe: Observe, count: float, shares: Floats) -> Floats:
-    """What `np.quantile` gives for the `count` values, in four passes (eight for many shares)."""
+    """What `np.quantile` gives for the `count` values.
+
+    A stream's are found a few bits at a time from counts alone, in four passes or eight.
+    """
+    if not source.streamed and count <= 4 * source.count:
+
+        def repeated(rows: Rows) -> Floats:
+            values, counts = observe(rows)
+            return values if (counts == 1).all() else np.repeat(values, counts.astype(np.intp))
+
+        return np.quantile(np.sort(np.concatenate(source.reduce(lambda r: [repeated(r)]))), shares)
     places = shares * (count - 1)
     below = np.floor(places)
     ranks = np.concatenate([below, np.minimum(below + 1, count - 1)])
