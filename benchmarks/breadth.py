@@ -1,78 +1,105 @@
-"""Breadth: other kinds of input, and the methods that are called after a fit.
-
-With --growth, each row is timed at two sizes instead, to show what grows faster than its job.
-"""
+"""Least squares on other kinds and sizes of input, each beside fereg and at ten times the rows."""
 
 from __future__ import annotations
 
-import sys
-import warnings
+import functools
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-from harness import race, record, timed, wanted
+from harness import race, wanted
 from ols import make, ours
 
-import betahat as bh
-
 AREA = "breadth"
-ROWS = 1_000_000
+ROWS = 500_000
+XS = [f"x{j}" for j in range(10)]
+FORMULA = "y ~ " + " + ".join(XS)
 
 
-def inputs(rows):
-    """Name -> a function that gives the formula, the data, the vcov and any further options."""
-    frame, formula = make(rows, 10, seed=7)
-    xs, random = list(frame.columns[:10]), np.random.default_rng(8)
+def draws(frame):
+    return np.random.default_rng(len(frame))
 
-    def holed():
-        return frame.mask((random.random(frame.shape) < 0.01) & frame.columns.isin(xs))
 
-    def late_hole():
-        return frame.assign(x3=frame.x3.mask(frame.index == rows - 9))
-
-    def rowwise():
-        return pd.DataFrame(
-            np.ascontiguousarray(frame.to_numpy()), columns=frame.columns, copy=False
-        )
-
-    def words(count):
-        return frame.assign(g=("firm " + (frame.g % count).astype(str)))
-
-    def years():
-        return frame.assign(t=random.integers(1950, 2025, rows) * 1.0)
-
-    whole = (frame[xs] * 100).round()
-    return {
-        "polars": lambda: (formula, pl.from_pandas(frame), "HC1"),
-        "Arrow, in chunks": lambda: (
-            formula,
-            pa.Table.from_batches(pa.table(frame).to_batches(65_000)),
-            "HC1",
-        ),
-        "1% of cells missing": lambda: (formula, holed(), "HC1"),
-        "one late cell missing": lambda: (formula, late_hole(), "HC1"),
-        "float32 columns": lambda: (formula, frame.astype(dict.fromkeys(xs, "f4")), "HC1"),
-        "int32 columns": lambda: (formula, frame.assign(**whole.astype("i4")), "HC1"),
-        "nullable integers": lambda: (formula, frame.assign(**whole.astype("Int64")), "HC1"),
-        "a row-major array": lambda: (formula, rowwise(), "HC1"),
-        "weights": lambda: (formula, frame.assign(w=random.uniform(1, 9, rows)), "HC1", "w"),
-        "clusters named by strings": lambda: (formula, words(2000), "cluster"),
-        "a text factor with 12 levels": lambda: (formula + " + g", words(12), "HC1"),
-        "transforms": lambda: (
-            "y ~ x0 + I(x0**2) + np.log(x1 + 9) + np.exp(x2) + x3",
-            frame,
-            "HC1",
-        ),
-        "interactions": lambda: ("y ~ x0 * x1 * x2 + x3:x4", frame, "HC1"),
-        "a collinear column": lambda: (
-            formula + " + s",
-            frame.assign(s=frame.x0 + frame.x1),
-            "HC1",
-        ),
-        "a quadratic in the year": lambda: (formula + " + t + I(t**2)", years(), "HC1"),
+def holed(frame):
+    gaps = {
+        x: frame[x].mask(own) for x, own in zip(XS, draws(frame).random((10, len(frame))) < 0.01)
     }
+    return frame.assign(**gaps)
+
+
+def whole(frame, dtype):
+    return frame.assign(**(frame[XS] * 100).round().astype(dtype))
+
+
+def words(frame, count, dtype="str"):
+    return frame.assign(g=("firm " + (frame.g % count).astype(str)).astype(dtype))
+
+
+def row_major(frame):
+    return pd.DataFrame(np.ascontiguousarray(frame.to_numpy()), columns=frame.columns, copy=False)
+
+
+def uniform(frame, low, high):
+    return frame.assign(t=draws(frame).integers(low, high, len(frame)) * 1.0)
+
+
+def crossed(frame):
+    """Two factors of 12 levels, half of whose combinations never occur."""
+    return frame.assign(a=frame.g % 12, b=(frame.g % 12 + frame.g // 12 % 6) % 12)
+
+
+# Name -> what makes the data from a plain frame, the formula, the vcov, and the weights if any.
+INPUTS = {
+    "polars": (pl.from_pandas, FORMULA, "HC1"),
+    "Arrow, in chunks": (
+        lambda d: pa.Table.from_batches(pa.table(d).to_batches(65_000)),
+        FORMULA,
+        "HC1",
+    ),
+    "1% of cells missing": (holed, FORMULA, "HC1"),
+    "1% of cells missing, polars, clustered": (
+        lambda d: pl.from_pandas(holed(d)),
+        FORMULA,
+        "cluster",
+    ),
+    "one late cell missing": (
+        lambda d: d.assign(x3=d.x3.mask(d.index == len(d) - 9)),
+        FORMULA,
+        "HC1",
+    ),
+    "float32 columns": (lambda d: d.astype(dict.fromkeys(XS, "f4")), FORMULA, "HC1"),
+    "int32 columns": (lambda d: whole(d, "i4"), FORMULA, "HC1"),
+    "nullable integers": (lambda d: whole(d, "Int64"), FORMULA, "HC1"),
+    "a row-major array": (row_major, FORMULA, "HC1"),
+    "weights": (lambda d: uniform(d, 1, 9), FORMULA, "HC1", "t"),
+    "clusters named by strings": (lambda d: words(d, 2000), FORMULA, "cluster"),
+    "clusters named by Python objects": (lambda d: words(d, 2000, object), FORMULA, "cluster"),
+    "clusters named by dates": (
+        lambda d: d.assign(g=pd.to_datetime(d.g, unit="D")),
+        FORMULA,
+        "cluster",
+    ),
+    "a text factor with 12 levels": (lambda d: words(d, 12), FORMULA + " + g", "HC1"),
+    "transforms": (None, "y ~ x0 + I(x0**2) + np.log(x1 + 9) + np.exp(x2) + x3", "HC1"),
+    "scale and center": (None, "y ~ scale(x0) + center(x1) + x2", "HC1"),
+    "poly(x, 4)": (None, "y ~ poly(x0, 4) + x1", "HC1"),
+    "a B-spline": (None, "y ~ bs(x0, df=6) + x1", "HC1"),
+    "a natural spline": (None, "y ~ cr(x0, df=6) + x1 - 1", "HC1"),
+    "interactions": (None, "y ~ x0 * x1 * x2 + x3:x4", "HC1"),
+    "a collinear column": (lambda d: d.assign(s=d.x0 + d.x1), FORMULA + " + s", "HC1"),
+    "crossed factors with empty cells": (crossed, "y ~ x0 + C(a) * C(b)", "HC1"),
+    "a quadratic in the year": (
+        lambda d: uniform(d, 1950, 2025),
+        FORMULA + " + t + I(t**2)",
+        "HC1",
+    ),
+}
+
+
+@functools.lru_cache(maxsize=2)
+def plain(rows):
+    return make(rows, 10, seed=7)[0]
 
 
 def fereg(formula, data, vcov, weights=None):
@@ -82,112 +109,59 @@ def fereg(formula, data, vcov, weights=None):
     data = data.to_pandas() if isinstance(data, pa.Table) else data
     lean = {"lean": True, "store_data": False, "copy_data": False}
     fit = fereg.feols(formula, data, vcov=style, weights=weights, **lean)
-    return fit.coef().to_numpy(), fit.se().to_numpy()
+    return fit.coef().dropna().to_numpy(), fit.se().dropna().to_numpy()
 
 
-def fitting(formula, data, vcov, weights=None):
-    return lambda: ours(formula, data, vcov, weights=weights)
+def row(work, data, larger, formula, vcov, weights=None):
+    race(
+        AREA,
+        work,
+        lambda: ours(formula, data, vcov, weights=weights),
+        {"fereg": lambda: fereg(formula, data, vcov, weights)},
+        2,
+        larger=lambda: ours(formula, larger, vcov, weights=weights),
+    )
 
 
-def methods(rows):
-    """Name -> what betahat and statsmodels (or None) do with a fit that they have already."""
-    from statsmodels.regression.linear_model import OLS
-    from statsmodels.stats import diagnostic, outliers_influence, stattools
-
-    frame, formula = make(rows, 10, seed=9)
-    x = np.column_stack([np.ones(rows), frame.iloc[:, :10]])
-    fit, theirs = bh.ols(formula, frame), OLS(frame.y.to_numpy(), x).fit()
-    checks, ends = fit.diagnostics, slice(None, None, rows // 9)
-
-    def fresh():
-        """A fit keeps its residuals, so each run takes a copy that has none yet."""
-        return type(fit)(fit._estimate, fit._option, fit._covariance)
-
-    def resid():
-        return theirs.model.endog - x @ theirs.params
-
-    return {
-        "resid": (lambda: fresh().resid.to_numpy()[ends], lambda: resid()[ends]),
-        "predict with intervals": (
-            lambda: fit.predict(frame, "confidence")["upper"].to_numpy()[ends],
-            lambda: theirs.get_prediction(x).conf_int()[ends, 1],
-        ),
-        'with_vcov("HC3")': (
-            lambda: fit.with_vcov("HC3").se,
-            lambda: (
-                type(theirs._results)(
-                    theirs.model, theirs.params, theirs.normalized_cov_params
-                ).HC3_se
-            ),
-        ),
-        "influence()": (
-            lambda: checks.influence()["cooks"].to_numpy()[ends],
-            lambda: outliers_influence.OLSInfluence(theirs).cooks_distance[0][ends],
-        ),
-        "vif()": (
-            lambda: checks.vif(),
-            lambda: np.linalg.inv(np.corrcoef(x[:, 1:].T)).diagonal(),
-        ),
-        "breusch_pagan()": (
-            lambda: checks.breusch_pagan().stat,
-            lambda: diagnostic.het_breuschpagan(resid(), x)[0],
-        ),
-        "white()": (lambda: checks.white().stat, lambda: diagnostic.het_white(resid(), x)[0]),
-        "reset()": (
-            lambda: checks.reset().stat,
-            lambda: diagnostic.linear_reset(theirs, 3, use_f=True).statistic,
-        ),
-        "breusch_godfrey(4)": (
-            lambda: checks.breusch_godfrey(4).stat,
-            lambda: diagnostic.acorr_breusch_godfrey(theirs, 4)[0],
-        ),
-        "jarque_bera()": (
-            lambda: checks.jarque_bera().stat,
-            lambda: stattools.jarque_bera(resid())[0],
-        ),
-        "summary and tests": (
-            lambda: (str(fresh()), fit.test("x0 = x1, x2"), fit.combine("x0 / x1")),
-            None,
-        ),
-        "anatomy": (lambda: fit.anatomy("x0").x_resid, None),
-        "decompose": (lambda: fit.decompose("x0"), None),
-        "sensitivity": (lambda: fit.sensitivity("x0", benchmark="x1"), None),
-        "assumptions": (lambda: fit.assumptions(), None),
-    }
-
-
-def growth(name, small, large):
-    with warnings.catch_warnings(action="ignore"):
-        print(f"{name}: ten times the rows take {timed(large).seconds / timed(small).seconds:.1f}x")
-
-
-def main():
-    grown = "--growth" in sys.argv
-    for rows in () if grown else (10_000, 100_000):
-        frame, formula = make(rows, 10)
+def sizes():
+    for rows, columns in ((200, 3), (5_000, 6), (20_000, 10), (5_000, 60), (100_000, 10)):
         for vcov in ("iid", "cluster"):
-            if wanted(work := f"{rows:,} rows, 10 columns, {vcov.replace('cluster', 'clustered')}"):
-                peer = {"fereg": lambda a=(formula, frame, vcov): fereg(*a)}
-                race(AREA, work, fitting(formula, frame, vcov), peer, 1)
-    large = inputs(5 * ROWS) if grown else None
-    for name, build in inputs(ROWS // 2 if grown else ROWS).items():
-        if wanted(work := f"1M rows: {name}"):
-            job = build()
-            if grown:
-                growth(name, fitting(*job), fitting(*large[name]()))
-            else:
-                race(AREA, work, fitting(*job), {"fereg": lambda job=job: fereg(*job)}, 1)
-    large = methods(2 * ROWS) if grown else None
-    for name, (mine, peer) in methods(ROWS // 5 if grown else ROWS).items():
-        if not wanted(work := f"After a fit on 1M rows: {name}"):
-            continue
-        if grown:
-            growth(name, mine, large[name][0])
-        elif peer is None:
-            record(AREA, work, {"betahat": timed(mine).seconds})
-        else:
-            race(AREA, work, mine, {"NumPy" if name in ("resid", "vif()") else "statsmodels": peer})
+            work = f"{rows:,} rows, {columns} columns, {vcov.replace('cluster', 'clustered')}"
+            if wanted(work):
+                (data, formula), (larger, _) = (
+                    make(n, columns, clusters=rows // 20) for n in (rows, 10 * rows)
+                )
+                row(work, data, larger, formula, vcov)
+
+
+def kinds():
+    for name, (change, *model) in INPUTS.items():
+        if wanted(work := f"{ROWS // 1000}k rows: {name}"):
+            frames = plain(ROWS), plain(10 * ROWS)
+            row(work, *(map(change, frames) if change else frames), *model)
+
+
+def lags():
+    def panel(rows):
+        return plain(rows).assign(unit=np.arange(rows) // 10, t=np.arange(rows) % 10)
+
+    if wanted(work := f"{ROWS // 1000}k rows: a lag in a panel"):
+        data, larger = panel(ROWS), panel(10 * ROWS)
+        formula = "y ~ x0 + lag(x1, 1, time=t, by=unit)"
+
+        def shifted():
+            return fereg("y ~ x0 + l", data.assign(l=data.groupby("unit").x1.shift()), "HC1")
+
+        race(
+            AREA,
+            work,
+            lambda: ours(formula, data, "HC1"),
+            {"pandas+fereg": shifted},
+            note="pandas shifts by position, and so does not look at the times.",
+            larger=lambda: ours(formula, larger, "HC1"),
+        )
 
 
 if __name__ == "__main__":
-    main()
+    for part in (sizes, kinds, lags):
+        part()

@@ -28,7 +28,7 @@ import pandas as pd
 RESULTS = Path(__file__).parent / "results"
 RSCRIPT = os.environ.get("RSCRIPT") or shutil.which("Rscript")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-BUDGET = 1.5  # seconds of repeats for one contender
+BUDGET = 1.0  # seconds of repeats for one contender
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def peers(formula, frame, vcov, weights=None):
         "fixest": in_r(frame, "library(fixest); setFixest_nthreads(cores)", call),
         "pyfixest": like_fixest("pyfixest") if fits else None,
         "statsmodels": statsmodels if fits else None,
-        "linearmodels": linearmodels if fits else None,
+        "linearmodels": linearmodels if len(frame) * len(terms) <= 2e7 else None,
     }
 
 
