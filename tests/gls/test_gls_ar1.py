@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 from gls.reference import Dense, ar1_covariance, design, figures, panel
 from numpy.testing import assert_allclose
+from scipy.optimize import curve_fit
+from scipy.signal import lfilter
 
 import betahat as bh
 
@@ -153,6 +155,21 @@ def test_errors_are_clustered_by_default_where_absorbed_effects_bias_rho():
     assert "clustered" in bh.gls("y ~ x + C(firm)", data, estimated).vcov_type
     for terms in ("x:C(firm)", "poly(x, 4) + poly(z, 4)"):  # as many terms, but no unit's own mean
         assert not bh.gls(f"y ~ {terms}", data, estimated).summary().notes
+
+
+def test_errors_beside_a_lagged_outcome_are_those_of_nonlinear_least_squares():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    y = lfilter([1], [1, -0.5], x + lfilter([1], [1, -0.6], noise))
+    data = {"y": y, "x": x, "t": np.arange(2000)}
+    fit = bh.gls("y ~ lag(y, 1, time=t) + x", data, bh.AR1("t"))
+
+    def model(_, constant, lagged, slope, rho):
+        mean = constant + lagged * y[:-1] + slope * x[1:]
+        return mean[1:] + rho * (y[1:] - mean)[:-1]
+
+    covariance = curve_fit(model, x[2:], y[2:], [*fit.coef, fit.rho])[1]
+    assert_allclose(fit.se, np.sqrt(covariance.diagonal()[:3]), rtol=0.01)
+    assert "Only vcov='iid'" in fit.with_vcov("HC1").summary().notes[-1]
 
 
 def test_the_dummies_offered_for_an_effect_give_its_model():

@@ -76,3 +76,10 @@ def test_refusals():
         bh.gls("I(2 * x) ~ x", data, bh.Variance("z"))
     with pytest.warns(bh.CollinearityWarning, match="2 \\* z"):
         bh.gls("y ~ x", data, bh.Variance("z + I(2 * z)"))
+
+
+def test_the_summary_doubts_weights_from_few_rows_a_term():
+    x, y = np.random.default_rng(0).normal(size=(2, 200))
+    data = {"x": x, "y": y, "g": np.arange(200) % 20}
+    assert "10 rows for each" in bh.gls("y ~ x", data, bh.Variance("C(g)")).summary().notes[0]
+    assert not bh.gls("y ~ x", data, bh.Variance("x")).summary().notes

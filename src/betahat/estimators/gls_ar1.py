@@ -14,6 +14,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from betahat.design.expressions import Node
 from betahat.design.request import Needs
 from betahat.design.sample import Encoder, Sample
 from betahat.errors import ConvergenceError, DataError, OptionError
@@ -79,6 +80,7 @@ class Serial:
     units: int
     gaps: int  # the places where a unit misses one or more periods
     biased: bool  # rho was estimated from short series that each have an effect of their own
+    dynamic: bool  # it was estimated beside a lag of the outcome, which classical errors allow for
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -187,8 +189,47 @@ def fit(first: Estimate, option: AR1) -> tuple[gls.GlsEstimate, Serial]:
     units = int(counts[_FIRST])
     short = option.rho is None and units > max(1, first.nobs / _SHORT_PANEL)
     biased = short and _has_unit_effects(first, chain, units)
-    found = Serial(option, float(rho), units, int(counts[2:].sum()), biased)
-    return _fit_at(first, chain, found.rho), found
+    dynamic = option.rho is None and not sample.effects and lagged_outcome(first) is not None
+    found = Serial(option, float(rho), units, int(counts[2:].sum()), biased, dynamic)
+    estimate = _fit_at(first, chain, found.rho)
+    return _allowing_for_rho(estimate, chain) if dynamic else estimate, found
+
+
+def lagged_outcome(estimate: Estimate) -> str | None:
+    """A term that is an earlier value of the outcome."""
+    design = estimate.problem.sample.design
+    (outcome,) = design.variables([estimate.outcome])
+    own = _measured(outcome)
+    for variable in design.variables(estimate.columns):
+        # A lag of the population alone is not a lag of income per head.
+        if any(n.calls("lag") and own <= _measured(n) for n in variable.walk()):
+            return variable.text
+    return None
+
+
+def _measured(node: Node) -> set[str]:
+    """The columns that a variable is computed from, without the time and the unit of its lags."""
+    return {node.name} if node.kind == "column" else set().union(*map(_measured, node.args))
+
+
+def _allowing_for_rho(estimate: gls.GlsEstimate, chain: _Chain) -> gls.GlsEstimate:
+    """The estimate, with the classical errors of the Gauss-Newton regression that includes rho.
+
+    rho's regressor there is the last error. It is unrelated to exogenous terms, so rho may be
+    taken as known; but it is a part of the lagged outcome.
+    """
+    before, directions = _last_errors(estimate.resid(), chain)[1], estimate.directions
+    along = estimate.problem.reduce(lambda b: products.combine(b, directions) @ before[b.span])
+    left = before @ before - along @ along
+    inflation = np.outer(along, along) / (left if left > 0 else np.nan)
+    return replace(estimate, classical=np.eye(len(along)) + inflation)
+
+
+def _last_errors(resid: Floats, chain: _Chain) -> tuple[Floats, Floats]:
+    """The residuals at one variance, and for each row that of one period before, or else zero."""
+    if chain.roots is not None:
+        resid = resid * chain.roots
+    return resid, resid.take(chain.previous) * (chain.kinds == _NEXT)
 
 
 def _has_unit_effects(first: Estimate, chain: _Chain, units: int) -> bool:
@@ -329,10 +370,7 @@ def _next_by_moments(moments: Floats, chain: _Chain, rho: float) -> float:
 
 def _next_by_refit(first: Estimate, chain: _Chain, rho: float) -> float:
     """The same from the rows, where effects have to be solved again for each rho."""
-    resid = (_fit_at(first, chain, rho) if rho else first).resid()
-    if chain.roots is not None:
-        resid *= chain.roots
-    before = resid.take(chain.previous) * (chain.kinds == _NEXT)
+    resid, before = _last_errors((_fit_at(first, chain, rho) if rho else first).resid(), chain)
     return float(resid @ before / level) if (level := before @ before) > 0 else np.nan
 
 

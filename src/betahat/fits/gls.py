@@ -19,7 +19,9 @@ from betahat.fits.squares import SquaresFit
 from betahat.inference import predict, statistics, wald
 from betahat.inference.results import Test
 from betahat.report.summary import Summary, amount
-from betahat.variance import Vcov, resolve
+from betahat.variance import Classical, Vcov, resolve
+
+_FEW_ROWS = 25  # for each term of a variance model; at 10, a 5% test rejects about 20%
 
 
 class _MixedRows(Diagnostics):
@@ -164,16 +166,31 @@ class GlsFit(SquaresFit):
         return [*facts, ("Residual std. error", f"{amount(self.sigma)} on {self.df_resid:,} df")]
 
     def _notes(self) -> list[str]:
-        errors = self._errors
-        if isinstance(errors, Scedastic) and errors.exact:
-            return [
-                f"Rows fitted exactly, and so left out of the variance model: {errors.exact:,}."
-            ]
+        errors, notes = self._errors, []
+        if isinstance(errors, Scedastic):
+            if errors.exact:
+                notes.append(
+                    f"Rows fitted exactly, and so left out of the variance model: {errors.exact:,}."
+                )
+            if (rows := errors.estimate.nobs / len(errors.estimate.coef)) < _FEW_ROWS:
+                notes.append(
+                    f"The variance model has {rows:.3g} rows for each of its terms, so the weights "
+                    "are noisy and these errors too small. Use fewer terms, or ols with HC3."
+                )
+        if (
+            isinstance(errors, Serial)
+            and errors.dynamic
+            and not isinstance(self._option, Classical)
+        ):
+            notes.append(
+                "Beside a lag of the outcome, errors that take rho as known are too small. Only "
+                "vcov='iid' allows for its estimation."
+            )
         if isinstance(errors, Serial) and errors.biased:
             cluster = f"Cluster({errors.option.panel!r})"
-            return [
+            notes.append(
                 f"With unit effects and {self.nobs / errors.units:.3g} periods a unit, rho is "
                 f"biased downward. The coefficients are not; {cluster} gives errors that do not "
                 "rest on rho."
-            ]
-        return []
+            )
+        return notes
