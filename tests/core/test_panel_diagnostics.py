@@ -112,3 +112,16 @@ def test_what_the_serial_tests_cannot_allow_for():
         bh.ols("y ~ x | unit + spell", spells).diagnostics.durbin_watson()
     nested = [bh.ols(f"y ~ x | {e}", spells).diagnostics for e in ("unit", "town + unit")]
     assert_allclose(*(checks.breusch_godfrey().stat for checks in nested))
+
+
+@pytest.mark.parametrize("right", ["x + C(unit)", "z | unit[x]"])
+def test_fitting_each_unit_is_not_taken_for_dependence(right):
+    fit = bh.ols(f"y ~ {right}", panel(8, 1000 if "|" in right else 200, [4]), weights="w")
+    assert "rejected" not in fit.assumptions().status[["random_sample", "spherical"]].tolist()
+
+
+def test_an_effect_that_is_nearly_nested_is_not_taken_for_dependence():
+    data = panel(9, 1500, [3])
+    data["firm"] = (data.unit // 5 + (data.index % 29 == 0)) % 300
+    review = bh.ols("y ~ x | unit + firm", data, weights="w").assumptions()
+    assert review.status["random_sample"] == "untestable"

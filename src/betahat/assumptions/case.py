@@ -13,6 +13,7 @@ from betahat.assumptions import dependence
 from betahat.assumptions.dependence import ByRow
 from betahat.assumptions.verdicts import Finding
 from betahat.errors import DataError, OptionError
+from betahat.inference.panels import nested, room_of
 from betahat.inference.results import Test
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
@@ -77,7 +78,8 @@ class Case:
             return []
         effects = (effect.name for effect in self.estimate.problem.sample.effects)
         names = list(dict.fromkeys([*self.clusters, *effects]))[:_MOST_GROUPINGS]
-        found = (dependence.grouped(self.estimate, name, self.errors) for name in names)
+        room = room_of(self.estimate)
+        found = (dependence.grouped(self.estimate, name, self.errors, room) for name in names)
         return [each for each in found if each is not None]
 
     @cached_property
@@ -97,7 +99,10 @@ class Case:
     def dependent_rows(self) -> bool:
         if self.serial is None or not self.rejects(self.serial.test):
             return False
-        return self.over_time or abs(self.serial.correlation) >= _MATERIAL_CORRELATION
+        # Fitting k terms, such as a dummy for each unit, can itself give -k / (n - k).
+        correlation, estimate = self.serial.correlation, self.estimate
+        size = max(correlation, -correlation - len(estimate.coef) / estimate.df_resid)
+        return size >= (0.0 if self.over_time else _MATERIAL_CORRELATION)
 
     def correlation(self) -> Finding:
         """Whether errors are correlated across rows, as far as the fit can tell."""
@@ -112,7 +117,7 @@ class Case:
             said.append(
                 f"In the order given, each residual has a correlation of {serial.correlation:.2f} "
                 f"with the one before ({chance(serial.test.pvalue)})"
-                f"{', which sorting alone could give' * slight}."
+                f"{', which sorting or fitting alone could give' * slight}."
             )
             tests.append(serial.test)
         if self.dependent_groups or self.dependent_rows:
@@ -133,7 +138,7 @@ class Case:
             g
             for g in self.dependent_groups
             if g.name not in self.clusters
-            and not any(dependence.nested(sample, g.name, c) for c in self.clusters)
+            and not any(nested(sample, g.name, c) for c in self.clusters)
         ]
 
     @property

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from betahat.absorb import is_nested
 from betahat.anatomy.partial import partials
 from betahat.design.sample import Sample
+from betahat.inference.panels import spent_outside
 from betahat.inference.results import Test, chi2_test, f_test
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
@@ -32,11 +32,12 @@ class Grouped:
     ratio: float  # of a clustered error to a robust one, for the coefficient where it is most
 
 
-def grouped(estimate: Estimate, name: str, errors: ByRow) -> Grouped | None:
+def grouped(estimate: Estimate, name: str, errors: ByRow, room: ByRow | None) -> Grouped | None:
     """Whether scores are correlated within groups, which is all that matters to a variance.
 
     Each group's squared sum of scores is compared with its sum of squares, in the manner of
-    MacKinnon, Nielsen and Webb (2023). None if there are too few groups to tell.
+    MacKinnon, Nielsen and Webb (2023). None if there are too few groups to tell. `room` gives
+    the share of each error's variance that absorbed effects leave in its residual.
     """
     problem, sample = estimate.problem, estimate.problem.sample
     count, n, k = sample.size(name), estimate.nobs, len(estimate.coef)
@@ -58,25 +59,28 @@ def grouped(estimate: Estimate, name: str, errors: ByRow) -> Grouped | None:
         )
 
     sums = problem.accumulate((count, 2 * width), add)
-    spent = k
-    if problem.effects is not None:
-        spent += problem.effects.rank_outside(sample, [name])
-    together = np.square(sums[:, :width]) * count / (count - 1) * (n - 1) / max(n - spent, 1)
-    apart = sums[:, width:] * n / estimate.df_resid
+    together = np.square(sums[:, :width]) * count / (count - 1)
+    apart = sums[:, width:] * (1 + k / estimate.df_resid)
+    if room is not None:
+
+        def kept(block: Block) -> Floats:
+            left = room(block) if block.weights is None else room(block) * block.weights
+            return np.square(products.combine(block, matrix)) @ left
+
+        apart /= problem.reduce(kept)  # out of one, since the columns are of unit length
+    if not ((apart.sum(axis=0) > 0).all() and together.any()):
+        return None
+    # An effect that crosses the groups takes its full share from their sums, and one that is nearly
+    # nested takes almost none. The null has the benefit of that doubt.
+    least, most = ((n - 1) / max(n - k - spent, 1) for spent in (0, spent_outside(problem, [name])))
+    together *= np.clip(apart.sum() / together.sum(), least, most)
     excess = (together - apart).sum(axis=1)
-    if not (apart.sum(axis=0) > 0).all() or not excess.std() > 0:
+    if not excess.std() > 0:
         return None
     stat = count * excess.mean() ** 2 / excess.var(ddof=1)
     test = f_test("Score variance test", f"no correlation within {name}", stat, 1, count - 1)
     ratios = np.sqrt(together.sum(axis=0) / apart.sum(axis=0))
     return Grouped(name, test, float(ratios.max() if excess.sum() > 0 else ratios.min()))
-
-
-def nested(sample: Sample, inner: str, outer: str) -> bool:
-    """Whether each level of one identifier lies within a level of another."""
-    if sample.size(outer) > sample.size(inner):
-        return False
-    return is_nested(sample.codes(inner), sample.size(inner), sample.codes(outer))
 
 
 def fixed(sample: Sample, name: str, columns: Iterable[str]) -> bool:

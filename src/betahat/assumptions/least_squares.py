@@ -10,7 +10,7 @@ from betahat.assumptions import curvature
 from betahat.assumptions.case import Case, quoted
 from betahat.assumptions.logic import rungs
 from betahat.assumptions.verdicts import Finding, Review
-from betahat.design.expressions import Node
+from betahat.estimators.gls_ar1 import lagged_outcome
 from betahat.inference import diagnostics, panels
 from betahat.inference.results import Test
 from betahat.variance import Classical, Cluster, resolve
@@ -22,7 +22,7 @@ _TOO_FEW = 100  # residual degrees of freedom, below which errors that are not n
 def review(case: Case, transformed: bool = False, estimated: bool = False) -> Review:
     """In GLS the rows are `transformed`, by a model of the errors that may be `estimated`."""
     spread = breusch_pagan(case)
-    lagged = _lagged_outcome(case)
+    lagged = lagged_outcome(case.estimate)
     findings = {
         "linear": _linear(case),
         "rank": case.rank(),
@@ -69,7 +69,19 @@ def review(case: Case, transformed: bool = False, estimated: bool = False) -> Re
 
 def breusch_pagan(case: Case) -> Test | None:
     """The test of a constant variance, if the fit has a term to test it against."""
+    if _crowded(case):
+        return None
     return case.attempt(functools.partial(diagnostics.heteroskedasticity, squares=False))
+
+
+def _crowded(case: Case) -> bool:
+    """Whether dummies are so many that they would explain squared residuals by construction.
+
+    With d of them the statistic is too large by about d^2 / n, and its deviation is sqrt(2 d).
+    """
+    design = case.estimate.problem.sample.design
+    dummies = sum(any(p.categorical for p in design.ingredients[j]) for j in case.estimate.columns)
+    return dummies > 10 and dummies**1.5 > case.estimate.nobs / 3
 
 
 def _linear(case: Case) -> Finding:
@@ -88,23 +100,6 @@ def _linear(case: Case) -> Finding:
     return Finding("rejected", text, (test,))
 
 
-def _lagged_outcome(case: Case) -> str | None:
-    """A term that is an earlier value of the outcome."""
-    estimate, design = case.estimate, case.estimate.problem.sample.design
-    (outcome,) = design.variables([estimate.outcome])
-    own = _measured(outcome)
-    for variable in design.variables(estimate.columns):
-        # A lag of the population alone is not a lag of income per head.
-        if any(n.calls("lag") and own <= _measured(n) for n in variable.walk()):
-            return variable.text
-    return None
-
-
-def _measured(node: Node) -> set[str]:
-    """The columns that a variable is computed from, without the time and the unit of its lags."""
-    return {node.name} if node.kind == "column" else set().union(*map(_measured, node.args))
-
-
 def _strict(case: Case, lagged: str | None) -> Finding:
     if lagged:
         text = f"It fails by construction: one row's error is part of a later row's {lagged}."
@@ -117,6 +112,9 @@ def _strict(case: Case, lagged: str | None) -> Finding:
 
 def _spherical(case: Case, spread: Test | None) -> Finding:
     across = case.correlation()
+    if _crowded(case) and across.status != "rejected":
+        why = "With so few rows for each dummy the variance cannot be tested. Absorb the factor."
+        return Finding("untestable", f"{why} {across.evidence}".strip(), across.tests)
     if spread is None:
         return across if across.tests else Finding("untestable", "There is nothing to test it on.")
     varies = case.rejects(spread)

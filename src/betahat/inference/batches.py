@@ -68,8 +68,8 @@ def predictions(
 
     def finish(found: Floats, index: pd.Index) -> pd.DataFrame:
         nonlocal warned
-        found[2] *= not warned  # one warning, not one for each batch
-        warned |= bool((found[2] == 1).any())
+        found[2:3] *= not warned  # one warning, not one for each batch
+        warned |= bool((found[2:3] == 1).any())
         return pd.DataFrame(predict.finish(found, index, estimate, covariance, interval, level))
 
     return _frames(source, kept, compute, finish)

@@ -21,6 +21,7 @@ from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block, ones
+from betahat.variance.base import check_whole
 from betahat.variance.robust import FITTED_EXACTLY
 
 MOST_WHITE_REGRESSORS = 60
@@ -192,8 +193,7 @@ def breusch_godfrey(estimate: Estimate, lags: int) -> Test:
     problem = estimate.problem
     most = min(estimate.df_resid - 1, MOST_LAGS)
     residual = _standardising(estimate, "The Breusch-Godfrey test")
-    if not isinstance(lags, int | np.integer) or not 1 <= lags <= most:
-        raise OptionError(f"lags={lags!r} must be a whole number from 1 to {most:,} for this fit.")
+    check_whole("lags", lags, 1, most)
     if problem.sample.encoder.freq is not None:
         raise OptionError(
             "The Breusch-Godfrey test needs rows in time order, and rows with frequency weights "

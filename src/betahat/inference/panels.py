@@ -9,14 +9,16 @@ residual maker M. Within a level M = I - v v', where v_i^2 is row i's share of t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from betahat.absorb import is_nested
+from betahat.design.sample import Sample
 from betahat.errors import OptionError
 from betahat.moments.estimate import Estimate
+from betahat.moments.problem import Problem
 from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats
 from betahat.numerics.block import Block, Coded
@@ -55,10 +57,37 @@ def _levels(estimate: Estimate) -> list[Levels]:
     return [Levels(effects[e].name, part.squares) for (e, slope), part in parts if slope is None]
 
 
+def spent_outside(problem: Problem, clusters: Sequence[str]) -> int:
+    """The effects' parameters that take from sums over clusters: those not nested in them.
+
+    CR1's own count differs, by custom, in keeping the slopes of nested effects.
+    """
+    if problem.effects is None:
+        return 0
+    sample = problem.sample
+    return problem.effects.rank_outside(sample, clusters) - sum(
+        sample.size(effect.name) * len(effect.slopes)
+        for effect in sample.effects
+        if effect.slopes and any(nested(sample, effect.name, name) for name in clusters)
+    )
+
+
+def nested(sample: Sample, inner: str, outer: str) -> bool:
+    """Whether each level of one identifier lies within a level of another."""
+    if sample.size(outer) > sample.size(inner):
+        return False
+    return is_nested(sample.codes(inner), sample.size(inner), sample.codes(outer))
+
+
 def is_quick(estimate: Estimate) -> bool:
     """Whether the effects' exact leverage, which `normality` needs, costs no more than a fit."""
     sizes = [len(levels.weights) for levels in _levels(estimate)]
     return len(sizes) < 2 or estimate.problem.absorbed - max(sizes) <= _MOST_EXACT
+
+
+def room_of(estimate: Estimate) -> ByBlock | None:
+    """What gives M_ii under the absorbed effects, if there are any: exactly, or without bias."""
+    return _largest(estimate, is_quick(estimate))[1] if estimate.problem.effects else None
 
 
 def _largest(estimate: Estimate, exact: bool) -> tuple[Levels, ByBlock]:
@@ -194,10 +223,13 @@ class Runs:
 def runs(estimate: Estimate, test: str) -> Runs | None:
     """The effect that would pass for serial correlation, if there is one."""
     problem, found = estimate.problem, []
+    freq = problem.sample.encoder.freq
     for levels in _levels(estimate):
         codes, roots = problem.sample.codes(levels.name), np.sqrt(problem.collect(levels.share))
         shift = (roots[1:] * roots[:-1]) @ (codes[1:] == codes[:-1])
-        if shift > _SLIGHT * math.sqrt(len(codes)):
+        if freq is not None:  # a row's copies are neighbours
+            shift += (problem.sample.numbers(freq) - 1) @ np.square(roots)
+        if shift > _SLIGHT * math.sqrt(estimate.nobs):
             free = estimate.df_resid / (estimate.nobs - len(levels.weights))
             found.append((shift, Runs(levels.name, codes, roots, free)))
     if not found:
@@ -205,9 +237,7 @@ def runs(estimate: Estimate, test: str) -> Runs | None:
     units, sample = max(found, key=lambda pair: pair[0])[1], problem.sample
     running = {own.name for _, own in found}
     further = [str(e) for e in sample.effects if e.slopes and e.name in running] + [
-        own.name
-        for _, own in found
-        if not is_nested(units.codes, sample.size(units.name), own.codes)
+        own.name for _, own in found if not nested(sample, units.name, own.name)
     ]
     if further:
         raise OptionError(
