@@ -195,3 +195,12 @@ def test_the_customary_sargan_statistic_warns_in_a_short_panel():
     assert customary == fit.overid(adjust=False)
     assert_allclose(fit.overid(adjust=True).stat, customary.stat * 101 / 200)
     assert "Adjusted Sargan" in repr(fit)
+
+
+def test_an_instrument_that_marks_the_clusters_cannot_be_tested():
+    u, v = np.random.default_rng(0).normal(size=(2, 100))
+    z = np.arange(100) % 2
+    fit = bh.iv("y ~ 1 | d ~ z", {"y": z + u, "d": z + v, "z": z}, bh.Cluster("z"))
+    for test in (fit.anderson_rubin, fit.ar_set):
+        with pytest.raises(bh.IdentificationError, match="singular"):
+            test()

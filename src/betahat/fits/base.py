@@ -27,8 +27,6 @@ from betahat.variance import Classical, Covariance, Vcov, resolve
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
-_CANCELLED = 1e-18  # of the classical variance: the square of the error that absorbing may leave
-
 
 @lru_cache(maxsize=32)
 def _index(terms: tuple[str, ...]) -> pd.Index:
@@ -54,8 +52,7 @@ class Fit(ABC):
 
     def __post_init__(self) -> None:
         if self._family != "quantile" and not isinstance(self._option, Classical):
-            floor = _CANCELLED * self._estimate.sigma2
-            object.__setattr__(self, "_covariance", replace(self._covariance, floor=floor))
+            object.__setattr__(self, "_covariance", self._covariance.floored(self._estimate))
 
     @property
     @abstractmethod

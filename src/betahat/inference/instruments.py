@@ -9,6 +9,7 @@ import numpy as np
 from betahat.errors import IdentificationError, OptionError, listing, warn
 from betahat.estimators.iv import IvEstimate, gmm, two_stage
 from betahat.estimators.iv_stages import auxiliary
+from betahat.inference.panels import spent_outside
 from betahat.inference.results import Test, chi2_test
 from betahat.inference.wald import all_zero
 from betahat.moments.estimate import Estimate
@@ -35,7 +36,7 @@ class RankTest(Test):
 
 def last_zero(found: Estimate, covariance: Covariance, count: int, name: str, null: str) -> Test:
     """The F test that the last `count` coefficients are zero; infinite if the fit is exact."""
-    k = len(found.coef)
+    k, covariance = len(found.coef), covariance.floored(found)
     test = replace(all_zero(found, covariance, np.arange(k - count, k), null), name=name)
     if found.df_resid and not found.ss_resid:
         stat, pvalue = (np.inf, 0.0) if found.coef[k - count :].any() else (np.nan, np.nan)
@@ -115,7 +116,7 @@ def free_share(estimate: Estimate, option: Vcov) -> float:
         return 1.0
     spent = problem.absorbed
     if isinstance(option, Cluster):
-        spent = problem.effects.rank_outside(problem.sample, option.names)
+        spent = spent_outside(problem, option.names)
     return 1 - (spent - 1) / estimate.nobs
 
 

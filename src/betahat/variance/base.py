@@ -6,7 +6,7 @@ import functools
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from betahat.numerics.arrays import Floats
 from betahat.sources.streams.budget import naming
 
 V = TypeVar("V", bound="Vcov")
+
+_CANCELLED = 1e-18  # of the classical variance: the square of the error that absorbing may leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,10 @@ class Covariance:
     unclipped: Floats | None = None
     # The variance of a unit gradient that is mere rounding of the residuals; 0 if none can be.
     floor: float = 0.0
+
+    def floored(self, estimate: Estimate) -> Covariance:
+        """The same, but with NaN for a variance that is only the rounding of that estimate."""
+        return replace(self, floor=_CANCELLED * estimate.sigma2)
 
     def errors(self, gradients: Floats) -> Floats:
         """The roots of `variances`, even where float64 could not hold the variances."""
