@@ -367,6 +367,12 @@ def test_a_cell_across_the_end_of_a_parsed_block(read, monkeypatch, odd):
     assert len(found["x"]) in (1303, 2299)
 
 
+def test_a_line_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(lines, "LONGEST_LINE", 1 << 20)
+    with pytest.raises(DataError, match="a line of over 1 MB"):
+        read("y,x\n1,2\n" + "1," * 600_000 + "\n" + "1,2\n" * 300_000)
+
+
 def test_compression_is_told_by_the_content(read):
     assert read(CLEAN, list(ANSWER), name="data.csv.gz") == ANSWER
     assert read(gzip.compress(CLEAN.encode()), list(ANSWER)) == ANSWER

@@ -36,7 +36,7 @@ from betahat.sources.files.written import SAMPLE_ROWS, WrittenReader
 _SEPARATORS = "\t;|, "
 _SAMPLE_BYTES = 1 << 18
 _LEAST_SAMPLE = 30  # lines, however wide
-_BLOCK_BYTES = 1 << 18  # what Arrow parses at a time, so that it stays in the processor's cache
+_BLOCK_BYTES = 1 << 19  # what Arrow parses at a time, so that it stays in the processor's cache
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 

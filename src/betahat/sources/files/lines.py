@@ -106,7 +106,8 @@ def _cut(stream: Any, size: int, name: str) -> Iterator[tuple[bytearray, bool]]:
     held = bytearray()
     block = bytearray(stream.read(min(size, TOP_BYTES)))  # a small file needs no large block
     while more := stream.read(1):
-        rest, block = block + more, bytearray(max(size, 2 * len(block) + 2))
+        rest = block + more  # while no line ends, the block doubles
+        block = bytearray(max(len(rest) + size, min(2 * len(rest), LONGEST_LINE)))
         block[: len(rest)] = rest
         with memoryview(block) as view:
             filled = len(rest) + stream.readinto(view[len(rest) :])

@@ -60,7 +60,7 @@ class ParquetFiles(source.Stream):
 
     def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         cells = sum(part.rows for part in self.parts) * len(names)
-        if len(self.readers) == 1 and not self.files.keys[0] and cells <= source.LOADED_CELLS:
+        if len(self.readers) == 1 and not self.files.keys[0] and source.worth_loading(cells):
             return FileTable(self.readers[0]).select(names, identifiers)
         return super().select(names, identifiers)
 

@@ -24,7 +24,6 @@ from betahat.sources.frames import FileTable
 from betahat.sources.memory import block_rows
 from betahat.sources.streams import source
 from betahat.sources.streams.arrow import as_type, column_of, common_type, kind_of_type
-from betahat.sources.streams.budget import room
 from betahat.sources.streams.levels import KeySet, keys_of
 from betahat.sources.streams.paths import FileSet, spread
 from betahat.sources.streams.progress import Progress
@@ -50,7 +49,7 @@ class ParsedFiles(source.Stream):
         # More is loaded than from Parquet, since the other way is to write it all to a spool.
         if len(self.stored) == 1 and not self.files.keys[0]:
             cells = self.first.likely_rows() * max(len(names), 1)
-            if cells <= 4 * source.LOADED_CELLS and 2 * 8 * cells <= room():
+            if source.worth_loading(cells, times=4):
                 return FileTable(self.first).select(names, identifiers)
         return super().select(names, identifiers)
 

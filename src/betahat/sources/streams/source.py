@@ -20,17 +20,24 @@ from betahat.sources.base import Batch, Labels, Lazy, Rows, S, Source, Table
 from betahat.sources.columns import Column, Kind, from_pandas
 from betahat.sources.identifiers import Identifier
 from betahat.sources.memory import MemorySource, MemoryTable, block_rows, on_one_blas
-from betahat.sources.streams.budget import NoRoom, check_room, naming
+from betahat.sources.streams.budget import NoRoom, check_room, naming, room
 from betahat.sources.streams.levels import common_categories, joined
 from betahat.sources.streams.scan import Scan, Task
 from betahat.sources.streams.steps import Code, Filter, Recipe, Renumber, Step, sift
 
-LOADED_CELLS = 2**24  # a stream up to this size is read once, into memory
+LOADED_CELLS = 2**24  # see `worth_loading`
 _HEAD_ROWS = 4096
 _STREAMED = (
     "Least squares, IV and quantile fits with classical, robust or CR1 errors need no such thing, "
     "nor do resid_batches and predict_batches. Otherwise use fewer rows, or a larger machine."
 )
+
+
+def worth_loading(cells: float, times: int = 1) -> bool:
+    """Whether to read a stream of this size once, into memory. `times` raises the limit."""
+    if cells <= LOADED_CELLS // 4:
+        return True
+    return cells <= times * LOADED_CELLS and 2 * 8 * cells <= room()
 
 
 class Stream(Table):
@@ -43,7 +50,7 @@ class Stream(Table):
     def select(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         self.check_names(names)
         source = StreamSource(self, self.scan(names or self.names[:1], identifiers))
-        small = not source.remote and source.count * len(source.kinds) <= LOADED_CELLS
+        small = not source.remote and worth_loading(source.count * len(source.kinds))
         return source.loaded() if small else source
 
 
@@ -226,7 +233,7 @@ class StreamSource(Source):
         return joined(list(self._each(_labels)))
 
     def _columns(self, names: Sequence[str], what: str) -> dict[str, Column]:
-        if self.remote or self.count * len(names) > LOADED_CELLS:
+        if self.remote or self.count * len(names) > LOADED_CELLS // 4:
             self._check_room(sum(8 if self.kinds[n] == "number" else 24 for n in names), what)
         blocks = list(self._each(lambda rows: [rows[name] for name in names]))
         return {name: end_to_end(own) for name, own in zip(names, zip(*blocks))}
