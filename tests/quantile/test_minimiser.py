@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 import betahat as bh
-from betahat.estimators.quantile import direct, kernels, rows, simplex
+from betahat.estimators.quantile import batch, direct, kernels, rows, simplex
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -45,9 +45,10 @@ def awkward(seed):
     return x, outcomes[seed % 5], random.choice([0.5, 0.25, 0.9, 0.001, 0.999]), weights
 
 
-@pytest.fixture(params=[False, True], ids=["numpy", "compiled"])
+@pytest.fixture(params=["numpy", "compiled", "batch"])
 def either_solver(request, monkeypatch):
-    monkeypatch.setattr(direct, "needs_compiling", lambda rows, fits: request.param)
+    monkeypatch.setattr(direct, "needs_compiling", lambda *_: request.param == "compiled")
+    monkeypatch.setattr(direct, "suits_batch", lambda *_: request.param == "batch")
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -149,8 +150,31 @@ def test_large_factors(formula):
     assert loss(data.y - fit.predict(data), 0.4) == pytest.approx(fit.objective, rel=1e-9)
 
 
+def test_a_factor_that_is_nearly_collinear_costs_no_digits():
+    random, n = np.random.default_rng(1), 300
+    data = pd.DataFrame({"g": np.arange(n) % 20, "x": random.normal(size=n)})
+    data["y"] = np.round(random.normal(size=n), 1)
+    base = bh.quantile("y ~ C(g) + C(g):x", data)
+    fit = bh.quantile("y ~ C(g) + C(g):x", data.assign(x=data.x + 1e6))
+    assert fit.objective == pytest.approx(base.objective, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_smoothed_starts_lead_to_the_least_objective(seed, monkeypatch):
+    """Mostly dummies and a mostly zero outcome make the nearest rows a singular basis."""
+    monkeypatch.setattr(direct, "needs_compiling", lambda *_: False)
+    random, n, k = np.random.default_rng(seed), 400, (9, 32)[seed % 2]
+    x = random.normal(size=(n, k)) if seed % 3 == 0 else 1.0 * (random.random((n, k)) < 0.1)
+    e = random.normal(size=n)
+    y = [np.maximum(e - 0.5, 0), np.round(e + x[:, 0]), e / random.random(n), 1.0 * (e > 0)]
+    y, tau = y[seed // 6], random.choice([0.01, 0.4, 0.999])
+    least = highs(np.column_stack([np.ones(n), x]), y, tau, np.ones(n))
+    assert bh.quantile("y ~ X", {"y": y, "X": x}, tau).objective == pytest.approx(least, abs=1e-8)
+
+
 def test_a_descent_that_stops_short_is_never_reported(spread, monkeypatch):
-    descend = simplex.descend
+    descend, together = simplex.descend, batch._descend
+    monkeypatch.setattr(batch, "_descend", lambda *state: together(*state[:-1], state[-1] + 1e-2))
     monkeypatch.setattr(simplex, "descend", lambda r, t, noise, c: descend(r, t, 1e-2, c))
     with pytest.raises(bh.ConvergenceError, match="could not prove"):
         bh.quantile_process("y ~ x + z", spread)
@@ -164,6 +188,8 @@ def test_both_solvers_break_ties_alike():
 def test_a_small_fit_does_not_load_numba():
     script = (
         "import sys, betahat as bh, numpy as np; x = np.random.default_rng(0).normal(size=(2, 999))"
-        "\nrepr(bh.quantile_process('y ~ x', dict(zip('xy', x)))); print('numba' in sys.modules)"
+        "\nrepr(bh.quantile_process('y ~ x', dict(zip('xy', x))))"
+        "\nbh.quantile('y ~ x', dict(zip('xy', x[:, :200])), vcov=bh.Bootstrap(99)).se"
+        "\nprint('numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -54,7 +54,7 @@ class QuantileFit(Fit):
         return self._estimate.solution.unique
 
     def predict(
-        self, new: Any, interval: str | None = None, level: float = 0.95
+        self, new: Any, interval: str | None = None, level: float = 0.95, weights: str | None = None
     ) -> pd.Series | pd.DataFrame:
         """Predict the outcome's tau-th quantile for the rows of `new`.
 
@@ -65,7 +65,7 @@ class QuantileFit(Fit):
                 "One quantile says nothing of an outcome's spread. For a 95% prediction interval, "
                 "predict from bh.quantile_process(..., taus=[0.025, 0.975])."
             )
-        return super().predict(new, interval, level)
+        return super().predict(new, interval, level, weights)
 
     def with_vcov(self, vcov: str | Vcov) -> Self:
         """The same fit with other standard errors. Refuses a vcov that would change the sample."""

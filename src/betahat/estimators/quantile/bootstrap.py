@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from betahat.errors import ConvergenceError, listing, warn
-from betahat.estimators.quantile.direct import search
+from betahat.estimators.quantile.batch import CELLS, solve_batch
+from betahat.estimators.quantile.direct import needs_compiling, search, suits_batch
 from betahat.estimators.quantile.estimate import QuantileEstimate
 from betahat.estimators.quantile.rows import Rows, gather, stack
 from betahat.estimators.quantile.simplex import Point, Program, lowest
@@ -18,6 +20,11 @@ from betahat.numerics.threads import map_ordered, single_blas
 from betahat.variance import Bootstrap, Covariance
 
 _THREADED_ROWS = 5000  # with fewer, a fit is too short to share the interpreter
+
+Starts = Sequence[tuple[float, Point]]  # each tau, and its fit to the sample
+Refit = tuple[
+    Floats, Mask
+]  # how each fit moves in a resample, (T, k); the terms that are left free
 
 
 def bootstrap(
@@ -35,9 +42,14 @@ def bootstrap(
         rows = replace(rows, cost=rows.cost / draws.freq)
     counts = (drawn if codes is None else drawn.take(codes) for drawn in draws)
     starts = [(e.tau, e.solution.point) for e in estimates]
-    run = map_ordered if len(rows) >= _THREADED_ROWS else map
-    with single_blas():
-        found = list(run(partial(_refit, rows, starts, frame.lift), counts))
+    compiled = needs_compiling(rows, draws.reps * len(starts))
+    refit = partial(_refit, rows, frame.lift, compiled)
+    if suits_batch(rows, draws.reps, compiled):
+        found = _in_batches(rows, starts, counts, refit)
+    else:
+        run = map_ordered if len(rows) >= _THREADED_ROWS else map
+        with single_blas():
+            found = list(run(partial(refit, starts), counts))
     moves, lost = (np.array(parts) for parts in zip(*found))
 
     dof, label, clusters = option.describe(sample, first.df_resid)
@@ -56,17 +68,33 @@ def bootstrap(
     return each, root.reshape(len(root), -1)
 
 
-def _refit(
-    everything: Rows, starts: Sequence[tuple[float, Point]], lift: Floats, counts: Floats
-) -> tuple[Floats, Mask]:
-    """How each fit moves in one resample, (T, k); and the terms that the resample leaves free."""
+def _in_batches(
+    rows: Rows, starts: Starts, counts: Iterator[Floats], refit: Callable[[Starts, Floats], Refit]
+) -> list[Refit]:
+    """`refit` for each of `counts`, but side by side wherever that proves the answer."""
+    found: list[Refit] = []
+    while some := list(islice(counts, CELLS // len(rows))):
+        costs, ones = np.array(some) * rows.cost, np.ones(len(some))
+        moves = np.empty((len(some), len(starts), rows.x.width))
+        lost = np.zeros((len(some), rows.x.width), bool)
+        for t, (tau, start) in enumerate(starts):
+            batch = solve_batch(rows, tau * ones, costs, np.outer(ones, start.coef))
+            moves[:, t] = batch.coef - start.coef
+            for b in np.flatnonzero(~batch.proved):
+                moves[b, t : t + 1], free = refit([(tau, start)], some[b])
+                lost[b] |= free
+        found += zip(moves, lost)
+    return found
+
+
+def _refit(everything: Rows, lift: Floats, compiled: bool, starts: Starts, counts: Floats) -> Refit:
     drawn = np.flatnonzero(counts != 0)
-    rows = gather((everything, drawn))
+    rows = gather((everything, drawn)) if compiled else everything.take(drawn)
     rows = replace(rows, cost=rows.cost * counts[drawn])
     k = len(lift)
     moves, lost = [], np.zeros(k, bool)
     for tau, start in starts:
-        program = Program.at(tau, rows, True)
+        program = Program.at(tau, rows, compiled)
         vertex = search(program, start, int(4 * np.sqrt(len(rows) * k)) + 20 * k)
         if vertex is None:
             raise ConvergenceError(

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.errors import ConvergenceError
-from betahat.estimators.quantile.interior import approach
-from betahat.estimators.quantile.rows import Rows, gather
-from betahat.estimators.quantile.simplex import Point, Program, Vertex, minimise, settle_ties
+from betahat.estimators.quantile.approach import WIDE, approach
+from betahat.estimators.quantile.batch import CELLS, solve_batch
+from betahat.estimators.quantile.rows import Rows
+from betahat.estimators.quantile.simplex import (
+    Point,
+    Program,
+    Vertex,
+    guessed_corner,
+    minimise,
+    settle_ties,
+)
 from betahat.numerics.arrays import Floats
 
-WIDE = 30  # columns from which an interior point start repays its cost
+_SMOOTHED = 7  # columns from which smoothing saves more of NumPy's pivots than it costs
 COMPILED_WORK = 2_000_000  # fits times columns times (rows + 1,000): about 0.15 s of NumPy
 
 
@@ -37,74 +45,90 @@ def needs_compiling(rows: Rows, fits: int) -> bool:
 
 def solve_rows(rows: Rows, level: Floats, taus: Sequence[float]) -> list[Solution]:
     """The exact minimiser at each of `taus`, which are in rising order."""
+    compiled = needs_compiling(rows, len(taus))
+    if not suits_batch(rows, len(taus), compiled):
+        found = sweep(rows, level, taus, compiled)
+        return [_settled(tau, program, vertex) for tau, (program, vertex) in zip(taus, found)]
+    guess, step = _first_guess(rows).coef, CELLS // len(rows)
+    resid = np.sort(rows.y - rows.x.fitted(guess))
     solutions = []
-    for tau, (program, vertex) in zip(
-        taus, sweep(rows, level, taus, needs_compiling(rows, len(taus)))
-    ):
-        vertex, unique = settle_ties(program, vertex)
-        resid = rows.y - rows.x.fitted(vertex.point.coef)
-        resid[np.abs(resid) <= vertex.point.blur * rows.reach] = 0
-        objective = float(rows.cost @ (resid * (tau - (resid < 0))))
-        solutions.append(Solution(tau, vertex.point, objective, unique))
+    for first in range(0, len(taus), step):
+        some = np.array(taus[first : first + step])
+        starts = guess + resid.take((some * len(rows)).astype(np.intp))[:, None] * level
+        batch = solve_batch(rows, some, rows.cost[None].repeat(len(some), axis=0), starts)
+        for t, tau in enumerate(some.tolist()):
+            if batch.proved[t]:
+                point = Point(batch.coef[t], np.zeros(len(level)), batch.blur.item(t))
+                solutions.append(Solution(tau, point, batch.objective.item(t), True))
+            else:
+                program = Program.at(tau, rows, compiled)
+                start = guessed_corner(rows, batch.basis[t], Point.at(starts[t]))
+                solutions.append(_settled(tau, program, _bounded(tau, minimise(program, start))))
     return solutions
 
 
-def search(program: Program, start: Point, nearest: int = 0) -> Vertex | None:
-    """`minimise` from a start that may be some way off."""
-    rows = program.rows
-    if rows.x.width >= WIDE:
-        coef = _approach_nearest(program, start.coef, nearest) if program.compiled else None
-        start = Point(
-            approach(rows, program.pull, start.coef) if coef is None else coef, start.lean
+def suits_batch(rows: Rows, fits: int, compiled: bool) -> bool:
+    """Whether so many fits to these rows take less time side by side than one after another."""
+    k = rows.x.width
+    most_cells, least_fits = (2000, 2 * k + 2) if compiled else (5000, 3)
+    return k <= 10 and len(rows) * k <= most_cells and fits >= least_fits
+
+
+def _settled(tau: float, program: Program, vertex: Vertex) -> Solution:
+    rows, (vertex, unique) = program.rows, settle_ties(program, vertex)
+    resid = rows.y - rows.x.fitted(vertex.point.coef)
+    resid[abs(resid) <= vertex.point.blur * rows.reach] = 0
+    objective = float(rows.cost.dot(np.maximum(tau * resid, (tau - 1) * resid)))
+    return Solution(tau, vertex.point, objective, unique)
+
+
+def _bounded(tau: float, vertex: Vertex | None) -> Vertex:
+    if vertex is None:
+        raise ConvergenceError(
+            f"Rounding hides the minimum at tau = {tau:g}. Use a less extreme tau, or centre or "
+            "drop regressors that are nearly collinear."
         )
-        nearest = 4 * rows.x.width
-    return minimise(program, start, nearest if len(rows) > 1500 else 0)
+    return vertex
 
 
-def _approach_nearest(program: Program, start: Floats, count: int) -> Floats | None:
-    """`approach` on the rows nearest to `start`, with the rest pooled; None if they do not do."""
-    rows, k = program.rows, len(start)
-    # Among the nearest rows, some level of a large factor would nearly always have too few.
-    if len(rows.x.places) or not 10 * k <= count <= len(rows) // 2:
-        return None
-    resid = rows.y - rows.x.fitted(start)
-    distance = np.abs(resid) / rows.reach
-    far = distance > np.partition(distance, count)[count]
-    pull = program.pull + rows.x.total(np.copysign(rows.cost, resid) * far) / 2
-    coef = approach(gather((rows, np.flatnonzero(~far))), pull, start)
-    crossed = far & ((rows.y > rows.x.fitted(coef)) != (resid > 0))
-    return coef if coef is not start and np.count_nonzero(crossed) <= k else None
+def search(program: Program, start: Point, nearest: int) -> Vertex | None:
+    """`minimise` from a start that may be some way off; see there for `nearest`."""
+    rows, k = program.rows, program.rows.x.width
+    # Compiled pivots cost less than the steps that would save them, unless there are many.
+    if k >= (WIDE if program.compiled else _SMOOTHED):
+        return minimise(program, approach(rows, program.pull, start, nearest), 6 * k + 300)
+    return minimise(program, start, nearest)
 
 
 def sweep(
     rows: Rows, level: Floats, taus: Sequence[float], compiled: bool
 ) -> Iterator[tuple[Program, Vertex]]:
-    """Solve at each tau in turn, from the last answer shifted to have the right share below it."""
+    """Solve at each tau in turn, each from the answer before."""
     n, k = len(rows), rows.x.width
-    stride = 1 + n // 2000
-    point, last = Point.at(_first_guess(rows)), None
+    vertex, last = None, 0.0
     for tau in taus:
-        resid = (rows.y - rows.x.fitted(point.coef))[::stride]
-        rank = int(tau * len(resid))
-        resid.partition(rank)
-        start = Point(point.coef + resid[rank] * level, point.lean)
-        if last is None:
-            nearest = n // 4 if k < WIDE else 0
-        else:
-            nearest = int(6 * np.sqrt(n * k * (tau - last)) + 20 * k)
-        program = Program.at(tau, rows, compiled)
-        vertex = search(program, start, nearest)
+        program, between = Program.at(tau, rows, compiled), n * (tau - last)
+        nearest = int(6 * (between * k) ** 0.5) + 20 * k
         if vertex is None:
-            raise ConvergenceError(
-                f"Rounding hides the minimum at tau = {tau:g}. Use a less extreme tau, or centre "
-                "or drop regressors that are nearly collinear."
-            )
-        yield program, vertex
-        point, last = vertex.point, tau
+            vertex = search(program, _shifted(rows, _first_guess(rows), level, tau), n // 4)
+        elif between < 1.5 * k and k < WIDE:  # so near that much of the basis stays
+            vertex = minimise(program, vertex, nearest)
+        else:
+            vertex = search(program, _shifted(rows, vertex.point, level, tau), nearest)
+        yield program, _bounded(tau, vertex)
+        last = tau
 
 
-def _first_guess(rows: Rows) -> Floats:
+def _shifted(rows: Rows, point: Point, level: Floats, tau: float) -> Point:
+    """The point, raised or lowered to have about the share tau of the rows below it."""
+    resid = (rows.y - rows.x.fitted(point.coef))[:: 1 + len(rows) // 2000]
+    rank = int(tau * len(resid))
+    resid.partition(rank)
+    return Point(point.coef + resid.item(rank) * level, point.lean)
+
+
+def _first_guess(rows: Rows) -> Point:
     """Least squares, unless outliers or large factors make this formula for it a poor start."""
     coef = rows.x.total(rows.cost * rows.y)
-    better = rows.cost @ (np.abs(rows.y) - np.abs(rows.y - rows.x.fitted(coef))) > 0
-    return coef if better else np.zeros(len(coef))
+    better = rows.cost.dot(abs(rows.y) - abs(rows.y - rows.x.fitted(coef))) > 0
+    return Point.at(coef if better else np.zeros(len(coef)))

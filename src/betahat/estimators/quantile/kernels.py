@@ -31,9 +31,9 @@ def _add_row(rows: Any, i: int, times: float, total: Any) -> None:
 
 
 @kernel(reorder=True)
-def _fill_fitted(rows: Any, coef: Any, sign: float, start: int, out: Any) -> None:
+def fill_fitted(x: Any, coef: Any, sign: float, start: int, out: Any) -> None:
     """out = sign * x'coef for the rows from `start`; four columns at a time, to write seldom."""
-    dense, places, values = rows[:3]
+    dense, places, values = x
     whole, stop = len(dense) - len(dense) % 4, start + len(out)
     for i in range(len(out)):
         out[i] = 0.0
@@ -54,9 +54,9 @@ def _fill_fitted(rows: Any, coef: Any, sign: float, start: int, out: Any) -> Non
 
 
 @kernel(reorder=True)
-def _add_rows(rows: Any, times: Any, start: int, total: Any) -> None:
+def add_rows(x: Any, times: Any, start: int, total: Any) -> None:
     """total += the sum of times_i x_i over the rows from `start`."""
-    dense, places, values = rows[:3]
+    dense, places, values = x
     whole, stop = len(dense) - len(dense) % 4, start + len(times)
     for j in range(0, whole, 4):
         xa, xb = dense[j, start:stop], dense[j + 1, start:stop]
@@ -114,19 +114,21 @@ def weigh(rows: Any, point: Any, basis: Any, held: Any, resid: Any, force: Any) 
     y, cost, reach, position = rows[3:]
     coef, lean, blur, nudge = point
     signed = np.empty(len(y))
-    _fill_fitted(rows, coef, 1.0, 0, resid)
-    _fill_fitted(rows, lean, 1.0, 0, signed)
+    fill_fitted(rows[:3], coef, 1.0, 0, resid)
     for i in range(len(y)):
-        exact = y[i] - resid[i]
-        tiebreak = (_uniform(position[i], 0) - 0.5) * reach[i] - signed[i]
-        tied = held[i]
-        nudged = (tied if abs(exact) <= blur * reach[i] else exact) + nudge * tiebreak
-        resid[i] = nudged if nudged != 0 else TINY
-        signed[i] = np.copysign(cost[i] / 2, nudged)
+        exact, tied = y[i] - resid[i], held[i]
+        resid[i] = tied if abs(exact) <= blur * reach[i] else exact
+    if nudge:
+        fill_fitted(rows[:3], lean, 1.0, 0, signed)
+        for i in range(len(y)):
+            resid[i] += nudge * ((_uniform(position[i], 0) - 0.5) * reach[i] - signed[i])
+    for i in range(len(y)):
+        resid[i] = resid[i] if resid[i] != 0 else TINY
+        signed[i] = np.copysign(cost[i] / 2, resid[i])
     for i in basis:
         if i >= 0:
             resid[i], signed[i] = np.inf, 0.0
-    _add_rows(rows, signed, 0, force)
+    add_rows(rows[:3], signed, 0, force)
 
 
 @kernel
@@ -198,34 +200,73 @@ def _line_search(rows: Any, resid: Any, work: Any, slope: float, far: float, lea
 
 
 @kernel
+def _along_edges(edges: Any, vector: Any, places: Any, out: Any) -> None:
+    """out = edges @ vector. A row of a model with a large factor is mostly zeros."""
+    count = 0
+    for c in range(len(vector)):
+        places[count] = c
+        count += vector[c] != 0
+    for e in range(len(edges)):
+        if 8 * count > len(vector):
+            out[e] = _dot(edges[e], vector)
+        else:
+            out[e] = 0.0
+            for c in range(count):
+                out[e] += edges[e, places[c]] * vector[places[c]]
+
+
+@kernel
+def _choose_edge(basis: Any, pushes: Any, hold: Any, lengths: Any, noise: float) -> int:
+    """The last empty place, or else the steepest edge; -1 if none descends.
+
+    A factor's places are the last, and filling them first keeps the edges sparse.
+    """
+    chosen, steepest = -1, noise
+    for e in range(len(basis) - 1, -1, -1):
+        if basis[e] == EMPTY:
+            return e
+        excess = abs(pushes[e]) - hold[e]
+        if excess > steepest * lengths[e]:
+            chosen, steepest = e, excess / lengths[e]
+    return chosen
+
+
+@kernel
+def _exchange(edges: Any, j: int, shares: Any, force: Any, pushes: Any, lengths: Any) -> None:
+    """Put in place j the row that each edge moves by its share."""
+    edge = edges[j]
+    for c in range(len(edge)):
+        edge[c] /= shares[j]
+    for e in range(len(edges)):
+        if shares[e] != 0:
+            other, share = edges[e], shares[e]
+            if e != j:
+                for c in range(len(edge)):
+                    other[c] -= share * edge[c]
+            pushes[e], lengths[e] = _dot(other, force), np.sqrt(_dot(other, other))
+
+
+@kernel
 def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
     """See `pivots.descend`."""
     cost = rows[4]
     resid, basis, edges, force, hold = tableau
     m, k = len(resid), len(basis)
-    move, index, entered = np.empty(m), np.empty(m, np.intp), np.empty(k)
+    move, index, places = np.empty(m), np.empty(m, np.intp), np.empty(k, np.intp)
     work = (move, index, np.empty(m), np.empty(m))
+    pushes, lengths, shares, vector = np.empty(k), np.empty(k), np.empty(k), np.empty(k)
+    for e in range(k):
+        pushes[e], lengths[e] = _dot(edges[e], force), np.sqrt(_dot(edges[e], edges[e]))
     far = np.inf
     for _ in range(most):
-        j, steepest = -1, noise
-        for e in range(k):
-            if basis[e] == EMPTY:
-                j = e
-                break
+        j = _choose_edge(basis, pushes, hold, lengths, noise)
         if j < 0:
-            for e in range(k):
-                excess = abs(_dot(edges[e], force)) - hold[e]
-                if excess > 0:
-                    steepness = excess / np.sqrt(_dot(edges[e], edges[e]))
-                    if steepness > steepest:
-                        j, steepest = e, steepness
-            if j < 0:
-                break
-        push, length = _dot(edges[j], force), np.sqrt(_dot(edges[j], edges[j]))
+            break
+        push, length = _dot(edges[j], force), lengths[j]
         slope = abs(push) - hold[j] - noise * length / 2
         sign, count = (1.0 if push > 0 else -1.0), 0
         for _ in range(2):
-            _fill_fitted(rows, edges[j], sign, 0, move)
+            fill_fitted(rows[:3], edges[j], sign, 0, move)
             count = _line_search(rows, resid, work, slope, far / length, LEAST_PIVOT * length)
             if count or slope > 0:
                 break
@@ -239,30 +280,26 @@ def descend(rows: Any, tableau: Any, noise: float, most: int) -> bool:
         entering, leaving = index[count - 1], basis[j]
         step = resid[entering] / move[entering]
         far = 3 * step * length
-        for i in range(
-            m
-        ):  # sides change only below, so that rounding cannot part them from `force`
+        # Sides change only in the next loop, so that rounding cannot part them from `force`.
+        for i in range(m):
             resid[i] = np.copysign(max(abs(resid[i] - step * move[i]), TINY), resid[i])
+        vector.fill(0.0)
         for c in range(count):
             i = index[c]
-            _add_row(rows, i, -np.copysign(cost[i], resid[i]) / (1 + (i == entering)), force)
+            _add_row(rows, i, -np.copysign(cost[i], resid[i]) / (1 + (i == entering)), vector)
             resid[i] = -resid[i]
         resid[entering] = np.inf
         if leaving >= 0:
-            resid[leaving] = -sign * step
-            _add_row(rows, leaving, -sign * cost[leaving] / 2, force)
-        entered.fill(0.0)
-        _add_row(rows, entering, 1.0, entered)
-        edge = edges[j]
-        pivot = _dot(edge, entered)
-        for c in range(k):
-            edge[c] /= pivot
+            resid[leaving] = np.copysign(max(step, TINY), -sign)
+            _add_row(rows, leaving, -sign * cost[leaving] / 2, vector)
+        _along_edges(edges, vector, places, shares)
         for e in range(k):
-            other = edges[e]
-            share = _dot(other, entered)
-            if e != j and share != 0:
-                for c in range(k):
-                    other[c] -= share * edge[c]
+            force[e] += vector[e]
+            pushes[e] += shares[e]
+        vector.fill(0.0)
+        _add_row(rows, entering, 1.0, vector)
+        _along_edges(edges, vector, places, shares)
+        _exchange(edges, j, shares, force, pushes, lengths)
         basis[j], hold[j] = entering, cost[entering] / 2
     return True
 
@@ -283,10 +320,10 @@ def survey(rows: Any, bands: Any, found: Any) -> None:
         for i in range(size if ties else 0):
             nudges[i] = (_uniform(position[i], 0) - 0.5) * reach[i]
         for t in range(len(coef)):
-            _fill_fitted(rows, coef[t], 1.0, start, fitted[:size])
+            fill_fitted(rows[:3], coef[t], 1.0, start, fitted[:size])
             spread = certain
             if _dot(doubt[t], doubt[t]) > 0:
-                _fill_fitted(rows, doubt[t], 1.0, start, extra[:size])
+                fill_fitted(rows[:3], doubt[t], 1.0, start, extra[:size])
                 spread = extra
             tilted = tilt[t]
             marks, low, high, up, down = near[t, start:stop], depth[t], height[t], 0.0, 0.0
@@ -298,7 +335,7 @@ def survey(rows: Any, bands: Any, found: Any) -> None:
                 up += cost[i] * (resid if resid > 0 else 0.0)
                 down -= cost[i] * (resid if resid < 0 else 0.0)
             if tie_width[t] < np.inf:
-                _fill_fitted(rows, lean[t], 1.0, start, leant[:size])
+                fill_fitted(rows[:3], lean[t], 1.0, start, leant[:size])
                 zero, limit = blur[t], tie_width[t]
                 for i in range(size):
                     tiebreak = nudges[i] - leant[i]
@@ -307,21 +344,23 @@ def survey(rows: Any, bands: Any, found: Any) -> None:
                     )
                     marks[i] &= not pooled
                     signed[i] += np.copysign(cost[i], tiebreak) * (0.5 if pooled else 0.0)
-            _add_rows(rows, signed[:size], start, force[t])
+            add_rows(rows[:3], signed[:size], start, force[t])
             above[t] += up
             below[t] += down
 
 
 @kernel
-def add_factor_products(dense: Any, places: Any, values: Any, weight: Any, gram: Any) -> None:
-    """Add to `gram` every weighted product in which a factor takes part."""
+def add_factor_products(x: Any, weight: Any, products: Any, diagonal: Any) -> None:
+    """Add each factor's weighted products with the places before the last factor's, (k, q); and
+    the last factor's with itself."""
+    dense, places, values = x
+    last, split = len(places) - 1, products.shape[1]
     for f in range(len(places)):
         for i in range(len(weight)):
-            place, value = places[f, i], weight[i] * values[f, i]
+            place, value = np.uint32(places[f, i]), weight[i] * values[f, i]
             for j in range(len(dense)):
-                gram[place, j] += value * dense[j, i]
-            for g in range(len(places)):
-                gram[place, places[g, i]] += value * values[g, i]
-    for j in range(len(dense)):
-        for place in range(len(dense), len(gram)):
-            gram[j, place] = gram[place, j]
+                products[place, j] += value * dense[j, i]
+            for g in range(last):
+                products[place, np.uint32(places[g, i])] += value * values[g, i]
+            if f == last:
+                diagonal[np.uint32(place - split)] += value * values[f, i]

@@ -54,7 +54,8 @@ def weigh(
     x = rows.x.dense
     resid = rows.y - coef.dot(x)
     np.copyto(resid, held, where=abs(resid) <= blur * rows.reach)
-    resid += nudge * (rows.jitter - lean.dot(x))
+    if nudge:
+        resid += nudge * (rows.jitter - lean.dot(x))
     signed, basic = np.copysign(rows.cost, resid), basis[basis >= 0]
     resid[basic], signed[basic] = np.inf, 0.0
     return resid, x.dot(signed) / 2
@@ -104,10 +105,10 @@ def _descend(rows: Rows, tableau: Tableau, noise: float, most: int) -> bool:
             break
         edge = edges[j] if push > 0 else -edges[j]
         move = edge.dot(x)
-        entering = _line_search(rows, move, resid, slope, length / far, LEAST_PIVOT * length)
+        entering = _line_search(rows, move, resid, slope, length / far, length)
         if entering < 0 and slope <= 0:
             edge, move = -edge, -move
-            entering = _line_search(rows, move, resid, slope, 0.0, LEAST_PIVOT * length)
+            entering = _line_search(rows, move, resid, slope, 0.0, length)
         if entering < 0:
             if slope > 0:
                 return False
@@ -124,16 +125,33 @@ def _descend(rows: Rows, tableau: Tableau, noise: float, most: int) -> bool:
             resid[leaving], half[leaving] = (-step if push > 0 else step), hold[j]
         force = pull + x.dot(np.copysign(half, resid))
         edge = edge / pivot
-        edges -= np.multiply.outer(edges.dot(x[:, entering]), edge)
+        edges -= edges.dot(x[:, entering, None]) * edge
         edges[j], basis[j], hold[j] = edge, entering, cost.item(entering) / 2
     return True
 
 
 def _line_search(
-    rows: Rows, move: Floats, resid: Floats, slope: float, soon: float, least: float
+    rows: Rows, move: Floats, resid: Floats, slope: float, soon: float, length: float
 ) -> int:
     """The row at which an edge stops descending, or -1. Rows met by step 1 / `soon` come first."""
-    soonness = move / resid
+    soonness, cost, least = move / resid, rows.cost, LEAST_PIVOT * length
+    # Near the minimiser an edge passes few rows, and finding each costs less than a sort.
+    if slope < 8 * length * rows.push / len(cost) / len(rows.x.dense) ** 0.5:
+        for _ in range(8):
+            row = int(soonness.argmax())
+            if soonness.item(row) <= 0:  # NaN is a tied row that the edge does not move
+                return -1
+            rate, soonness[row] = abs(move.item(row)), 0.0
+            if rate > least * rows.reach.item(row):
+                slope -= rate * cost.item(row)
+                if slope <= 0:
+                    return row
+    return _sorted_search(rows, move, soonness, slope, soon, least)
+
+
+def _sorted_search(
+    rows: Rows, move: Floats, soonness: Floats, slope: float, soon: float, least: float
+) -> int:
     for bar in (soon, soon / 8, 0.0):
         ahead = (soonness > bar).nonzero()[0]
         ahead = ahead.take(soonness.take(ahead).argsort()[::-1])
@@ -143,6 +161,6 @@ def _line_search(
             entering = ahead.item(last)
             if abs(move.item(entering)) > least * rows.reach.item(entering):
                 return entering
-            move[abs(move) <= least * rows.reach] = 0.0
-            return _line_search(rows, move, resid, slope, bar, least)
+            soonness[abs(move) <= least * rows.reach] = 0.0
+            return _sorted_search(rows, move, soonness, slope, bar, least)
     return -1

@@ -143,7 +143,7 @@ def _correct(
     attempt = replace(attempt, passes=attempt.passes + 1)
     tau, pools, expected = attempt.tau, survey.pools, scouts.pools.force[t]
     rows = gather((survey.rows, survey.members[t]), (scouts.rows, scouts.members[t]))
-    noise, k = 2 * rounding(scouts.rows), rows.x.width
+    noise, k = 2 * rounding(scouts.rows.push), rows.x.width
     program = Program(rows, pools.force[t] - expected, True, noise)
     if len(rows) == 0:
         vertex = None
@@ -166,7 +166,7 @@ def _correct(
     # The bound of `holds` needs each row's reach to be its length, which codes do not give.
     if not (close and (still or (band.holds(point) and not len(rows.x.places)))):
         return replace(attempt, point=point, close=close)
-    before, after = np.abs(rows.y - rows.x.fitted(np.array([band.coef, point.coef])))
+    before, after = (np.abs(rows.y - rows.x.fitted(coef)) for coef in (band.coef, point.coef))
     gain = rows.cost @ (before - after) / 2 + program.pull @ (point.coef - band.coef)
     objective = tau * pools.above[t] + (1 - tau) * pools.below[t] - gain
     return Solution(tau, point, max(float(objective), 0.0), unique)

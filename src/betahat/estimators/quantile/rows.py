@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from betahat.estimators.quantile import arrow
 from betahat.numerics.arrays import Codes, Floats, Positions
 
 S = TypeVar("S")
@@ -31,6 +32,15 @@ def uniform(position: NDArray[np.integer], stream: int) -> Floats:
     return (z.view(np.int64) + 0.5) * 2.0**-52
 
 
+def ranked(sizes: Floats, rank: int) -> float:
+    """About the value at this rank in rising order, or the largest."""
+    stride = 1 + rank // 200
+    some = sizes[::stride].copy()
+    rank = min(rank // stride, len(some) - 1)
+    some.partition(rank)
+    return some.item(rank)
+
+
 @dataclass(frozen=True, eq=False)
 class Regressors:
     """A (k, m) matrix, one column for each row of data, in which large factors stay codes.
@@ -43,50 +53,67 @@ class Regressors:
     places: Codes  # (factors, m), each in p..k-1
     values: Floats  # (factors, m)
     width: int  # k
+    split: int  # the first place of the last factor, which is the largest; k if there is none
 
     @classmethod
     def of(cls, dense: Floats) -> Regressors:
         """From a (k, m) array."""
         none = (0, dense.shape[1])
-        return cls(dense, np.empty(none, np.int32), np.empty(none), len(dense))
+        return cls(dense, np.empty(none, np.int32), np.empty(none), len(dense), len(dense))
+
+    @property
+    def arrays(self) -> tuple[Floats, Codes, Floats]:
+        """What the kernels take as `x`."""
+        return self.dense, self.places, self.values
 
     def fitted(self, coef: Floats) -> Floats:
-        """x_i'b for each row: (m,) from (k,), or (t, m) from (t, k)."""
+        """x_i'b for each row, (m,)."""
         if not len(self.places):
-            return coef @ self.dense
-        total = coef[..., : len(self.dense)] @ self.dense
-        for places, values in zip(self.places, self.values):
-            total += coef.take(places, axis=-1) * values
-        return total
+            return coef.dot(self.dense)
+        from betahat.estimators.quantile import kernels
+
+        fitted = np.empty(self.dense.shape[1])
+        kernels.fill_fitted(self.arrays, coef, 1.0, 0, fitted)
+        return fitted
 
     def total(self, weight: Floats) -> Floats:
-        """The sum of weight_i x_i: (k,) from (m,), or (t, k) from (t, m)."""
+        """The sum of weight_i x_i, (k,)."""
         if not len(self.places):
-            return weight @ self.dense.T
-        if weight.ndim == 2:
-            return np.array([self.total(one) for one in weight])
+            return self.dense.dot(weight)
+        from betahat.estimators.quantile import kernels
+
         total = np.zeros(self.width)
-        total[: len(self.dense)] = self.dense @ weight
-        for places, values in zip(self.places, self.values):
-            total += np.bincount(places, values * weight, self.width)
+        kernels.add_rows(self.arrays, weight, 0, total)
         return total
 
     def gram(self, weight: Floats) -> Floats:
-        """The sum of weight_i x_i x_i', (k, k)."""
-        scaled = self.dense * weight
-        if not len(self.places):
-            return scaled @ self.dense.T
-        from betahat.estimators.quantile import kernels
+        """The sum of weight_i x_i x_i' in the dense places, (p, p). No weight is negative."""
+        if len(self.dense) <= 16:  # BLAS's general product is then faster than its symmetric one
+            return (self.dense * weight).dot(self.dense.T)
+        scaled = self.dense * np.sqrt(weight)
+        return scaled @ scaled.T
 
-        gram = np.zeros((self.width, self.width))
-        gram[: len(scaled), : len(scaled)] = scaled @ self.dense.T
-        kernels.add_factor_products(self.dense, self.places, self.values, weight, gram)
-        return gram
+    def solver(self, weight: Floats, ridge: float) -> Callable[[Floats], Floats]:
+        """Multiplication by the inverse of the sum of weight_i x_i x_i', plus `ridge` times I."""
+        p, q = len(self.dense), self.split
+        products, diagonal = self.gram(weight), np.zeros(self.width - q)
+        if len(self.places):
+            from betahat.estimators.quantile import kernels
+
+            head, products = products, np.zeros((self.width, q))
+            kernels.add_factor_products(self.arrays, weight, products, diagonal)
+            products[:p, :p], products[:p, p:] = head, products[p:q, :p].T
+        return arrow.solver(products, diagonal, ridge)
+
+    def take(self, index: Positions) -> Regressors:
+        """Some of the rows."""
+        places, values = self.places.take(index, 1), self.values.take(index, 1)
+        return Regressors(self.dense.take(index, 1), places, values, self.width, self.split)
 
     def pick(self, index: Positions) -> Floats:
         """A few rows written out in full, (len(index), k)."""
         if not len(self.places):
-            return self.dense.T[index]
+            return self.dense.take(index, 1).T
         full = np.zeros((len(index), self.width))
         full[:, : len(self.dense)] = self.dense.T[index]
         for places, values in zip(self.places, self.values):
@@ -122,17 +149,31 @@ class Rows:
         """The direction in which y is nudged to break ties. It belongs to the row for good."""
         return (uniform(self.position, 0) - 0.5) * self.reach
 
+    @cached_property
+    def total(self) -> Floats:
+        """The sum of cost_i x_i."""
+        return self.x.total(self.cost)
+
+    @cached_property
+    def push(self) -> float:
+        """The sum of cost_i reach_i, which bounds the force of the rows."""
+        return float(self.cost.dot(self.reach))
+
     def jitter_of(self, index: Positions) -> Floats:
         """`jitter` for a few rows, without working it out for all."""
-        if "jitter" in vars(self):
-            return self.jitter[index]
+        if len(self) <= 1000 or "jitter" in vars(self):
+            return self.jitter.take(index)
         return (uniform(self.position[index], 0) - 0.5) * self.reach[index]
+
+    def take(self, index: Positions) -> Rows:
+        """Some of the rows."""
+        y, cost, reach, position = (part.take(index) for part in self.arrays[3:])
+        return Rows(self.x.take(index), y, cost, reach, position)
 
     @property
     def arrays(self) -> tuple[NDArray[Any], ...]:
         """What the kernels take as `rows`."""
-        x = self.x
-        return x.dense, x.places, x.values, self.y, self.cost, self.reach, self.position
+        return *self.x.arrays, self.y, self.cost, self.reach, self.position
 
 
 def gather(*picks: tuple[Rows, Positions]) -> Rows:
@@ -145,7 +186,7 @@ def gather(*picks: tuple[Rows, Positions]) -> Rows:
     for rows, index in picks:
         kernels.copy_rows(rows.arrays, index, out, start)
         start += len(index)
-    return Rows(Regressors(out[0], out[1], out[2], first.x.width), *out[3:])
+    return Rows(Regressors(out[0], out[1], out[2], first.x.width, first.x.split), *out[3:])
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
@@ -157,6 +198,7 @@ def stack(parts: Sequence[Rows]) -> Rows:
         np.concatenate([part.x.places for part in parts], axis=1),
         np.concatenate([part.x.values for part in parts], axis=1),
         parts[0].x.width,
+        parts[0].x.split,
     )
     return Rows(
         x,

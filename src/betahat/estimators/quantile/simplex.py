@@ -9,10 +9,12 @@ is the case pull = (tau - 1/2) sum cost_i x_i, and rows whose residuals have a k
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from betahat.errors import ConvergenceError
+from betahat.estimators.quantile.arrow import transposed_inverse
 from betahat.estimators.quantile.pivots import EMPTY, Tableau, descend, weigh
 from betahat.estimators.quantile.rows import LEAST_REACH, Rows, gather, uniform
 from betahat.numerics.arrays import Floats, Positions
@@ -21,6 +23,10 @@ EPSILON = 2.0**-52
 # Ties would stall the descent, so it runs on y + NUDGE * scale * jitter. The proof uses y itself.
 NUDGE = 1e-8
 MOST_ROUNDS = 40
+SLACK = 4.0  # times a point's blur, within which the proof takes a row for tied
+FLAT = -4.0  # a `strain` above this may be that of a level edge
+
+F = TypeVar("F", float, Floats)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +48,18 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Vertex:
-    """A proven minimiser."""
+class Corner:
+    """The point that fits some rows exactly."""
 
     point: Point
-    basis: Positions  # the rows fitted exactly; negative where the rows leave a direction free
+    basis: Positions  # those rows; negative where they leave a direction free
     edges: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Vertex(Corner):
+    """A proven minimiser."""
+
     resid: Floats  # as in a tableau: its sign is the side on which the proof counts the row
     flat: bool  # some edge is level, so there may be other minimisers
 
@@ -64,17 +76,15 @@ class Program:
     @classmethod
     def at(cls, tau: float, rows: Rows, compiled: bool) -> Program:
         """The check function at tau, over these rows alone."""
-        # Rounding in a long sum of like terms does not cancel.
-        noise = rounding(rows) * max(1.0, len(rows) ** 0.5 / 8)
-        return cls(rows, (tau - 0.5) * rows.x.total(rows.cost), compiled, noise)
+        return cls(rows, (tau - 0.5) * rows.total, compiled, rounding(rows.push, len(rows)))
 
 
-def rounding(rows: Rows) -> float:
-    """The rounding in a sum of cost_i x_i whose terms mostly cancel."""
-    return 8 * EPSILON * float(rows.cost @ rows.reach)
+def rounding(push: F, count: int = 1) -> F:
+    """The rounding in a sum of cost_i x_i, from `Rows.push`. Over `count` like terms it grows."""
+    return 8 * EPSILON * max(1.0, count**0.5 / 8) * push
 
 
-def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Vertex | None:
+def minimise(program: Program, start: Point | Corner, nearest: int = 0) -> Vertex | None:
     """The minimiser, or None if the objective has no lower bound.
 
     `nearest` is a guess at how many rows, those nearest to `start`, will decide the answer. Pivots
@@ -82,39 +92,35 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
     """
     rows, noise, compiled = program.rows, program.noise, program.compiled
     k, nearest = rows.x.width, nearest or len(rows)
-    if isinstance(start, Vertex):
-        point, edges = start.point, start.edges.copy()
-        basis = np.maximum(start.basis, EMPTY)
+    if isinstance(start, Corner):
+        point, edges, basis = start.point, start.edges, np.maximum(start.basis, EMPTY)
+        hold = _hold(rows, basis)
     else:
-        point, edges, basis = start, np.eye(k), np.full(k, EMPTY)
-    nudge, slack = NUDGE * _scale(rows, point), 4.0
-    zeros = np.zeros(len(rows))
-    hold = _hold(rows, basis) if isinstance(start, Vertex) else np.zeros(k)
+        point, edges, basis, hold = start, np.eye(k), np.array([EMPTY] * k), np.zeros(k)
+    nudge, slack = nudge_for(rows, point), SLACK
 
     for _ in range(MOST_ROUNDS):
         at = (point.coef, point.lean, point.blur, nudge)
-        ended, force = weigh(rows, at, basis, zeros, compiled)
-        tableau = Tableau(ended, basis, edges, force + program.pull, hold)
-        stuck = False
-        if compiled and 2 * nearest <= len(rows):
+        ended, force = weigh(rows, at, basis, np.zeros(len(rows)), compiled)
+        tableau = Tableau(ended, basis, edges.copy(), force + program.pull, hold)
+        begun, stuck = basis.tolist(), False
+        if partly := len(rows) > max(2 * nearest, 1500 if compiled else 4000):
             ended, stuck = _descend_nearest(program, tableau, nearest)
             nearest *= 3
         elif not descend(rows, tableau, noise, compiled):
             return None
 
-        if basis.min() >= 0:
-            basis.sort()  # so that not even the last digit depends on the path
-        before = point
-        point, edges = _corner(rows, basis, before)
-        # A tied row stays on the side where the descent left it.
-        at = (point.coef, point.lean, slack * point.blur, 1e-200)
+        before, ends = point, basis.tolist()
+        if ends != begun:
+            found = corner(rows, basis, before)
+            point, basis, edges = found.point, found.basis, found.edges
+        # A tied row stays on the side where the descent left it, or else where its jitter does.
+        at = (point.coef, point.lean, slack * point.blur, 1e-200 * partly)
         resid, force = weigh(rows, at, basis, ended, compiled)
         hold = _hold(rows, basis)
-        excess = abs(edges.dot(force + program.pull)) - hold
-        margin = noise * np.sqrt(np.vecdot(edges, edges)) + 2e-11 * hold
-        if not stuck and EMPTY not in basis.tolist():
-            if (worst := (excess / margin).max()) <= 2:
-                return Vertex(point, basis, edges, resid, flat=bool(worst > -4))
+        if not stuck and EMPTY not in ends:
+            if (worst := strain(edges, force + program.pull, hold, noise)) <= 2:
+                return Vertex(point, basis, edges, resid, flat=bool(worst > FLAT))
             if np.linalg.norm(point.coef - before.coef) <= 1e3 * nudge:
                 # The nudge itself has put some rows on the wrong side.
                 if nudge <= point.blur:
@@ -127,6 +133,15 @@ def minimise(program: Program, start: Point | Vertex, nearest: int = 0) -> Verte
     )
 
 
+def strain(edges: Floats, force: Floats, hold: Floats, noise: float | Floats) -> Any:
+    """By how many times its rounding the force along an edge most exceeds what its row can bear.
+
+    The arguments may have a leading axis, with an entry for each of several problems.
+    """
+    excess = abs(np.vecdot(edges, force[..., None, :])) - hold
+    return (excess / (noise * np.sqrt(np.vecdot(edges, edges)) + 2e-11 * hold)).max(axis=-1)
+
+
 def lowest(program: Program, vertex: Vertex, direction: float = 1.0) -> Vertex | None:
     """One end of the set of minimisers, the same whatever the path; None if the set has no end.
 
@@ -137,10 +152,11 @@ def lowest(program: Program, vertex: Vertex, direction: float = 1.0) -> Vertex |
     rows = program.rows
     tilt = direction * (1 + uniform(np.arange(rows.x.width), 1))
     tilt *= 1e3 * program.noise + 1e-7 * float(np.median(rows.cost * rows.reach))
+    nearest = 12 * rows.x.width + 1000
     free = vertex.edges[vertex.basis < 0].T
     if free.size:  # the rows say nothing of these directions, so a tilt along them would run away
         tilt -= free @ np.linalg.lstsq(free, tilt)[0]
-    end = minimise(replace(program, pull=program.pull - tilt), vertex)
+    end = minimise(replace(program, pull=program.pull - tilt), vertex, nearest)
     return end and minimise(program, end)
 
 
@@ -153,15 +169,17 @@ def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
     return low or vertex, unique and bool(vertex.basis.min() >= 0)
 
 
-def _scale(rows: Rows, point: Point) -> float:
-    """A typical size of the coefficients, in the units of y, that outliers do not sway."""
-    few = np.arange(0, len(rows), 1 + len(rows) // 32)
-    resid, reach = rows.y.take(few) - rows.x.pick(few).dot(point.coef), rows.reach.take(few)
-    sizes = np.sort(abs(resid / reach)[reach > 2 * LEAST_REACH]).tolist() or [0.0]
+def nudge_for(rows: Rows, point: Point) -> float:
+    """NUDGE times a typical size of the coefficients, in y's units, that outliers do not sway."""
+    few = slice(None, None, 1 + len(rows) // 24)
+    x = rows.x.take(np.arange(len(rows))[few]) if len(rows.x.places) else None
+    resid = rows.y[few] - (x.fitted(point.coef) if x else point.coef.dot(rows.x.dense[:, few]))
+    pairs = zip(resid.tolist(), rows.reach[few].tolist())
+    sizes = sorted([abs(r) / reach for r, reach in pairs if reach > 2 * LEAST_REACH]) or [0.0]
     scale = sizes[len(sizes) // 3] + 1e-3 * point.coef.dot(point.coef) ** 0.5
     if scale == 0 and rows.y.any():  # most of y is zero
         scale = np.median(np.abs(rows.y[rows.y != 0])) / rows.reach.max()
-    return float(scale or 1.0)
+    return NUDGE * float(scale or 1.0)
 
 
 def _hold(rows: Rows, basis: Positions) -> Floats:
@@ -179,26 +197,54 @@ def _descend_nearest(program: Program, tableau: Tableau, count: int) -> tuple[Fl
     index = np.flatnonzero(distance <= np.partition(distance, count)[count])
     local = np.where(basis >= 0, index.searchsorted(basis), basis)
     part = replace(tableau, resid=tableau.resid[index], basis=local)
-    bounded = descend(gather((program.rows, index)), part, program.noise, True)
+    near = gather((program.rows, index)) if program.compiled else program.rows.take(index)
+    bounded = descend(near, part, program.noise, program.compiled)
     basis[:] = np.where(local >= 0, index.take(local, mode="clip"), EMPTY)
     ended = np.zeros(len(distance))
     ended[index] = part.resid
     return ended, not bounded
 
 
-def _corner(rows: Rows, basis: Positions, before: Point) -> tuple[Point, Floats]:
-    """The point that fits the basic rows, and its edges, computed afresh from the data."""
-    chosen = np.maximum(basis, 0)
-    matrix, y = rows.x.pick(chosen), rows.y[chosen]
-    jitter = rows.jitter_of(chosen)
-    if basis.min() < 0:
-        free = basis < 0
-        matrix[free] = np.eye(len(basis))[free]
+def corner(rows: Rows, basis: Positions, before: Point) -> Corner:
+    """The point that fits the basic rows, and its edges, computed afresh from the data.
+
+    Where the basis has no row, the coefficient stays as it was `before`.
+    """
+    full = min(basis.tolist()) >= 0
+    if full:
+        basis = np.array(sorted(basis.tolist()))  # so that not the last digit depends on the path
+    chosen = basis if full else np.maximum(basis, 0)
+    matrix, y, jitter = rows.x.pick(chosen), rows.y.take(chosen), rows.jitter_of(chosen)
+    if not full:
+        free = (basis < 0).nonzero()[0]
+        matrix[free], matrix[free, free] = 0.0, 1.0
         y[free], jitter[free] = before.coef[free], before.lean[free]
-    inverse = np.linalg.inv(matrix)
-    coef = inverse.dot(y)
-    coef += inverse.dot(y - matrix.dot(coef))
-    edges = np.ascontiguousarray(inverse.T)
-    sizes = abs(matrix).dot(abs(coef))
-    blur = 4 * EPSILON * (np.vecdot(edges, edges).dot(sizes * sizes) + coef.dot(coef)) ** 0.5
-    return Point(coef, inverse.dot(jitter), float(blur)), edges
+    edges = transposed_inverse(matrix, rows.x.split)
+    coef, blur = fit_exactly(matrix, edges, y)
+    return Corner(Point(coef, jitter.dot(edges), float(blur)), basis, edges)
+
+
+def fit_exactly(matrix: Floats, edges: Floats, y: Floats) -> tuple[Floats, Any]:
+    """The coefficients with matrix @ coef = y, and their blur. A leading axis is as in `strain`."""
+    coef = y[..., None, :] @ edges
+    coef += (y - np.vecdot(matrix, coef))[..., None, :] @ edges
+    sizes, coef = np.vecdot(abs(matrix), abs(coef)), coef[..., 0, :]
+    squares = np.vecdot(np.vecdot(edges, edges), sizes * sizes) + np.vecdot(coef, coef)
+    return coef, 4 * EPSILON * squares**0.5
+
+
+def guessed_corner(rows: Rows, basis: Positions, point: Point) -> Point | Corner:
+    """The corner of a likely basis, which spares a pivot for each row; `point` if it is none."""
+    if len(basis) != rows.x.width:
+        return point
+    try:
+        with np.errstate(all="ignore"):
+            found = corner(rows, basis, point)
+            return found if well_posed(found.edges, rows.reach.take(found.basis)) else point
+    except np.linalg.LinAlgError:
+        return point
+
+
+def well_posed(edges: Floats, reach: Floats) -> Any:
+    """Whether basic rows of this reach are far from singular. A leading axis is as in `strain`."""
+    return np.vecdot(np.vecdot(edges, edges), reach * reach) < (1e4 * reach.shape[-1]) ** 2

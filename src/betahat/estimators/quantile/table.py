@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from betahat.estimators.quantile.direct import WIDE
+from betahat.estimators.quantile.approach import WIDE
 from betahat.estimators.quantile.passes import Passes
 from betahat.estimators.quantile.rows import Regressors, Rows, S, one_in, stack
 from betahat.moments.estimate import Estimate
@@ -18,6 +18,7 @@ from betahat.numerics.block import Block, Coded
 from betahat.sources.base import total
 
 _MANY_LEVELS = 10  # in a wide model, a factor with more stays codes
+_MOST_INFLATION = 1e8
 _PART_CELLS = 2**19  # the most numbers that are written out at a time
 
 
@@ -43,6 +44,7 @@ class Coordinates:
     outcome: int
     dense: Floats  # (m, p + 1): gives the first p regressors, and the outcome
     factors: tuple[_Factor, ...]
+    split: int  # see `Regressors`
     orthonormal: Floats  # (m, k)
 
     @property
@@ -82,7 +84,7 @@ class Coordinates:
             places[f], values[f] = factor.places[coded.codes], factor.scales[coded.codes]
             if coded.values is not None:
                 values[f] *= coded.values
-        x = Regressors(mapped[:-1], places, values, len(self.lift))
+        x = Regressors(mapped[:-1], places, values, len(self.lift), self.split)
         # The lengths of these x would overlook a reference level, however rare.
         squares = products.squared_norms(block, self.orthonormal)
         return Rows.of(x, mapped[-1], cost, block.start, squares)
@@ -101,23 +103,18 @@ def coordinates(ols: Estimate) -> Coordinates:
     width, head = len(problem.names), problem.sample.head(1024)
     centre = problem.netting.centre
     if centre is not None:
-        centre, early = centre.copy(), np.asarray(head.pieces[-1], np.float64)
-        centre[ols.outcome] = np.partition(early, len(early) // 2)[len(early) // 2]
+        centre, early = centre.copy(), np.array(head.pieces[-1], np.float64)
+        early.partition(len(early) // 2)
+        centre[ols.outcome] = early[len(early) // 2]
 
-    spans, j = {}, 0
-    for p, piece in enumerate(head.pieces):
-        size = piece.size if isinstance(piece, Coded) else 1
-        if k >= WIDE and size > _MANY_LEVELS:
-            spans[p] = np.arange(j, j + size)
-        j += size
-    directions, lift, factors, count = ols.directions, ols.lift, [], k
-    if spans:
-        coded = np.isin(ols.columns, np.concatenate(list(spans.values())))
-        plain, dummies = ols.columns[~coded], ols.columns[coded]
-        count, triangle = len(plain), problem.factor.triangle
-        places, scales = np.full(width + 1, k - 1, np.int32), np.zeros(width + 1)
+    directions, lift, factors, count, split = ols.directions, ols.lift, [], k, k
+    if large := _large_factors(ols, head):
+        dummies, triangle = np.concatenate([kept for _, _, kept in large]), problem.factor.triangle
+        plain = ols.columns[~np.isin(ols.columns, dummies)]
+        count, split = len(plain), k - len(large[-1][2])
+        places, scales = np.zeros(width + 1, np.int32), np.zeros(width + 1)
         places[dummies] = np.arange(count, k)
-        scales[dummies] = 1 / np.linalg.norm(triangle[:, dummies], axis=0)
+        scales[dummies] = 1 / np.linalg.norm(triangle, axis=0)[dummies]
         directions = np.zeros((width, k))
         directions[dummies, places[dummies]] = scales[dummies]
         upper = np.linalg.qr(triangle[:, plain]).R
@@ -125,11 +122,31 @@ def coordinates(ols: Estimate) -> Coordinates:
         lift = directions[ols.columns]
         if centre is not None:
             lift[0] -= centre @ directions
-        if len(dummies):
-            ends = {p: np.append(span, width) for p, span in spans.items()}
-            factors = [_Factor(p, places[span], scales[span]) for p, span in ends.items()]
-    dense = np.column_stack([directions[:, :count], np.eye(1, width, ols.outcome)[0]])
-    return Coordinates(directions, lift, centre, ols.outcome, dense, tuple(factors), ols.directions)
+        for piece, span, kept in large:
+            span = np.append(span, width)  # a row without a dummy has a zero in the first place
+            factors.append(_Factor(piece, np.maximum(places[span], places[kept[0]]), scales[span]))
+    dense = np.zeros((width, count + 1))
+    dense[:, :count], dense[ols.outcome, count] = directions[:, :count], 1.0
+    return Coordinates(
+        directions, lift, centre, ols.outcome, dense, tuple(factors), split, ols.directions
+    )
+
+
+def _large_factors(ols: Estimate, head: Block) -> list[tuple[int, Positions, Positions]]:
+    """The factors that stay codes, the largest last: piece, columns, and columns not dropped."""
+    if len(ols.columns) < WIDE:
+        return []
+    large, j = [], 0
+    for p, piece in enumerate(head.pieces):
+        span = np.arange(j, j := j + (piece.size if isinstance(piece, Coded) else 1))
+        if len(span) > _MANY_LEVELS and len(kept := span[np.isin(span, ols.columns)]):
+            large.append((p, span, kept))
+    # A code's column is not made orthogonal to the others, and ties are told from rounding only
+    # to within eps times its variance inflation factor.
+    inflation = np.vecdot(ols.directions, ols.directions) * (ols.problem.factor.triangle**2).sum(0)
+    if any(inflation[kept].max() > _MOST_INFLATION for _, _, kept in large):
+        return []
+    return sorted(large, key=lambda factor: len(factor[2]))
 
 
 @dataclass(frozen=True, eq=False)
