@@ -48,8 +48,14 @@ def force(monkeypatch, method, wide=None):
     [("tables", None), ("exact", 0)]
     + [
         (method, wide)
-        for method in ("dense", "exact", "diagonal", "approximate")
-        + ("diagonal rows", "approximate rows")
+        for method in (
+            "dense",
+            "exact",
+            "diagonal",
+            "approximate",
+            "diagonal rows",
+            "approximate rows",
+        )
         for wide in (1, 9)
     ],
 )

@@ -173,6 +173,8 @@ def test_dummies_within_clusters_need_no_adjusting(model, weights, monkeypatch):
 def test_iterating_on_large_clusters(effects, weights, monkeypatch):
     monkeypatch.setattr(iterated, "MANY_LEVELS", 0)
     monkeypatch.setattr(iterated, "LARGE_CLUSTER", 0)
+    monkeypatch.setattr(iterated, "_STEP_WORK", 1e-9)
+    monkeypatch.setattr(batches, "_SPARSE_LEVELS", 0)
     monkeypatch.setattr(iterated, "_BATCH_ROWS", 100)
     if "weights" not in weights:
         monkeypatch.delattr(batches.Cutter, "adjust")
@@ -187,6 +189,8 @@ def test_iterating_gives_way_where_one_cluster_alone_shows_a_term(vcov, monkeypa
     expected = bh.ols("y ~ x + own | unit + year", data, vcov)
     monkeypatch.setattr(iterated, "MANY_LEVELS", 0)
     monkeypatch.setattr(iterated, "LARGE_CLUSTER", 0)
+    monkeypatch.setattr(iterated, "_STEP_WORK", 1e-9)
+    monkeypatch.setattr(batches, "_SPARSE_LEVELS", 0)
     fit = bh.ols("y ~ x + own | unit + year", data, vcov)
     close(fit.vcov, expected.vcov.to_numpy())
     assert "'own' could not be estimated" in fit.summary().notes[0]
@@ -220,3 +224,12 @@ def test_a_cluster_of_extreme_leverage_keeps_its_digits(monkeypatch):
 def test_a_pickled_fit_still_tests():
     fit = bh.ols(formula("mover + year"), panel(8), CR2, weights="w")
     assert pickle.loads(pickle.dumps(fit)).test("x, d") == fit.test("x, d")
+
+
+@pytest.mark.parametrize("ratio", [1, 1 + 1e-9, 1.03, 1.5, 10, 1e4, 1e8, 1e12])
+def test_the_rational_inverse_root_is_exact_to_rounding(ratio):
+    shifts, weights = adjustment._root_nodes(0.3, 0.3 * ratio)
+    x = np.geomspace(0.3, 0.3 * ratio, 500)
+    np.testing.assert_allclose(
+        1 / (x[:, None] + shifts) @ weights, x**-0.5, rtol=1e-13 + 1e-15 * ratio**0.5
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from betahat.absorb.reduced import Reduced
 
 _PIECE = 1 << 15  # levels
+_SMALL_PRODUCT = 1 << 17  # BLAS starts no threads for less
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -91,7 +93,7 @@ class Absorber:
         del light.layout, light.weights
         return light
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """The parameters that the effects add to K: the dummies' rank, and one for each slope."""
         return self._dummy_rank(range(len(self.effects))) + self._slope_count()
@@ -117,7 +119,7 @@ class Absorber:
         to them. To refine a solution, pass it as `start`, with the sums and norms of the columns
         net of it.
         """
-        if not self._rest:
+        if not self._rest or self.nobs * self.layout.size * len(norms) < _SMALL_PRODUCT:
             return self._solve(sums, norms, start)
         import scipy.linalg  # noqa: F401  # its own BLAS can be limited only once it is loaded
 
@@ -173,9 +175,9 @@ class Absorber:
         if self._rest:
             solved = np.concatenate([solution.tables[p] for p in self._rest])
             pieces.append((solved, solution.residual))
-        with single_blas():
-            products = for_each(lambda two: two[0].T @ two[1], pieces, sums[self._first[0]].size)
-        total = np.sum(products, axis=0)
+        cells = sums[self._first[0]].size
+        with single_blas() if cells * len(solution.error) >= _SMALL_PRODUCT else nullcontext():
+            total = sum(for_each(lambda two: two[0].T @ two[1], pieces, cells), np.zeros(()))
         return (total + total.T) / 2
 
     def sums(self, columns: Floats) -> list[Floats]:

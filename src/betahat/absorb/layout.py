@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -90,10 +91,10 @@ class Layout:
 
         It is measured on four made-up roundings, each level's in proportion to its weight.
         """
-        sizes = [part.squares / np.sqrt(part.squares.sum() or 1.0) for part in self.rest]
+        sizes = [part.squares / math.sqrt(part.squares.sum() or 1.0) for part in self.rest]
         noise = np.random.default_rng(0).random((self.size, 4)) - 0.5
         noise *= np.concatenate(sizes)[:, None]
-        return float(np.sqrt(3 * abs(np.vdot(noise, invert(noise)))))
+        return math.sqrt(3 * abs(np.vdot(noise, invert(noise))))
 
     def wide_count(self) -> int:
         """How many of `rest` are wide. The dense blocks may cost about as much as a few passes."""

@@ -122,7 +122,7 @@ class Blocks:
 
         Each is set up only when it is asked for.
         """
-        step = sets * (3 * self.rows.nobs + _OVERHEAD)  # of an iteration, in nanoseconds
+        step = sets * (1.5 * self.rows.nobs + _OVERHEAD)  # of an iteration, in nanoseconds
         yield from self._dense(8 * self.rows.nobs + 24 * _OVERHEAD)  # what a sparse factor costs
         yield from self._exact(1)
         yield from self._dense(9 * step + 10 * _OVERHEAD)

@@ -113,20 +113,22 @@ def _resolvents(
     """B on T's range; T^power B, as a sum of (T + shift)^-1 B by Woodbury; Y on T's null space."""
     from scipy.linalg import block_diag
 
-    across = np.ascontiguousarray(rows.T)
     # T is congruent to I + (Y/sqrt(d)) J (Y/sqrt(d))', whose few eigenvalues other than 1 tell
     # T's null space and, by Ostrowski's theorem, bound the rest of its spectrum.
-    root = gram_root((across / diagonal) @ rows)
+    scaled = rows / np.sqrt(diagonal)[:, None]
+    root = gram_root(scaled.T @ scaled)
     values, vectors = np.linalg.eigh(np.eye(len(root)) + root @ metric @ root.T)
     null = values <= NULL
     low = values[~null].min(initial=1.0) * diagonal.min(initial=1.0)
     high = values.max(initial=1.0) * diagonal.max(initial=1.0)
+    basis = rows[:, :0]
     if null.any():  # move those eigenvalues to 1, and take their directions out of B
         basis = np.linalg.qr(rows @ (metric @ root.T @ vectors[:, null]) / diagonal[:, None])[0]
         targets = targets - basis @ (basis.T @ targets)
-        across, metric = np.vstack([across, basis.T]), block_diag(metric, np.eye(null.sum()))
-    r = len(across)
-    both = np.ascontiguousarray(np.vstack([across, targets.T]))
+        metric = block_diag(metric, np.eye(null.sum()))
+    r = len(metric)
+    both = np.empty((r + targets.shape[1], len(rows)))
+    np.concatenate([rows.T, basis.T, targets.T], out=both)
     solved, scaled = np.zeros_like(both[r:]), np.empty_like(both)
     for shift, weight in zip(*(([0.0], [1.0]) if power == -1 else _root_nodes(low, high))):
         scale = 1 / np.sqrt(diagonal + shift)
@@ -136,7 +138,7 @@ def _resolvents(
         step = np.vstack([-loadings, np.eye(len(solved))]).T @ scaled
         step *= weight * scale
         solved += step
-    return targets, solved.T, across[rows.shape[1] :] @ rows
+    return targets, solved.T, basis.T @ rows
 
 
 def _root_nodes(low: float, high: float) -> tuple[Floats, Floats]:
@@ -147,11 +149,18 @@ def _root_nodes(low: float, high: float) -> tuple[Floats, Floats]:
     """
     from scipy import special
 
-    parameter = min(1 - low / high, 1 - 2e-10)  # nearer to 1, ellipj only approximates
-    count = int(np.ceil(1.7 * (np.log(high / low) + 3)))
-    width = special.ellipk(parameter) / count
-    sn, cn, dn, _ = special.ellipj((np.arange(count) + 0.5) * width, parameter)
-    return low * (sn / cn) ** 2, 2 / np.pi * np.sqrt(low) * width * dn / cn**2
+    period = special.ellipkm1(low / high)
+    # The error is about 4 exp(-2 pi count K'/K), for the complete elliptic integrals K and K'.
+    count = max(math.ceil(5.5 * period / special.ellipk(low / high)), 1)
+    width = period / count
+    # Near the period's end ellipj loses its digits, but there the nodes mirror those at its start.
+    sn, cn, dn, _ = special.ellipj((np.arange((count + 1) // 2) + 0.5) * width, 1 - low / high)
+    shifts, weights = low * (sn / cn) ** 2, 2 / np.pi * np.sqrt(low) * width * dn / cn**2
+    mirror = math.sqrt(low * high) / shifts[: count // 2]
+    return (
+        np.append(shifts, mirror**2 * shifts[: count // 2]),
+        np.append(weights, mirror * weights[: count // 2]),
+    )
 
 
 def weighted_metric(inverse: Floats, second: Floats) -> Floats:

@@ -34,7 +34,7 @@ from betahat.variance.adjustment import (
     weighted_metric,
 )
 from betahat.variance.dummies import Dummies, Spread, Table, cross, filled
-from betahat.variance.grouping import TooLarge, order_by
+from betahat.variance.grouping import order_by
 from betahat.variance.satterthwaite import Reach
 
 _BATCH_CELLS = 2**18  # float64 in one array of a batch
@@ -124,8 +124,9 @@ class Cutter:
             cells = np.minimum(cells, self.sizes * (cells.max() / self.sizes.sum()) * 2 + 1)
         work = widths**2 * (np.minimum(self.sizes, widths) + cells * (1.0 if crosses else 0.1))
         self.work = float(work.sum()) if self.levels > _SPARSE_LEVELS else 0.0
+        self.refusal = None  # why these batches are too large to adjust, if they are
         if self.work > _MOST_WORK or (self.work and (cells * widths).max() > _MOST_CELLS):
-            raise TooLarge(f"tie up to {int(np.max(local)):,} levels to one cluster")
+            self.refusal = f"tie up to {int(np.max(local)):,} levels to one cluster"
         self.columns = float(widths.sum() + 2 * self.parts * cells.sum() * crosses)
         kind = np.log2(self.sizes * 1.0) // 0.5 * 64 + np.log2(widths) // 0.5
         order = np.argsort(kind, kind="stable")

@@ -143,9 +143,12 @@ def _cuts(
         analytic = weights / (unit if measure is None else unit * measure)
     rows = Rows(columns, sample.codes(name), count, measure, analytic)
     inverse = whole_inverse(total, regressors)
+    cutter = Cutter(rows, inverse, dummies)
     if dummies and iterated.suits(rows, dummies):
-        yield iterated.Iterated(rows, inverse, dummies)
-    yield Cutter(rows, inverse, dummies)
+        yield iterated.Iterated(rows, inverse, dummies, cutter.work)
+    if cutter.refusal:
+        raise TooLarge(cutter.refusal)
+    yield cutter
 
 
 def _settled(cuts: Iterator[_Clusters], work: Callable[[_Clusters], T]) -> T:

@@ -14,6 +14,7 @@ from betahat.absorb import Absorber, Effect, is_nested
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Codes, Floats, Mask, Positions
 from betahat.numerics.block import Block, Coded
+from betahat.variance.grams import sums_cheaply
 from betahat.variance.grouping import nested_effects
 
 FEW_DUMMIES = 12  # up to this many are cheaper left as they are
@@ -36,8 +37,12 @@ def remainder(estimate: Estimate, name: str, weighted: bool) -> Remainder:
     """What is left of `estimate` beside the factors that are nested in the clusters `name`."""
     problem, sample, k = estimate.problem, estimate.problem.sample, len(estimate.coef)
     absorber = None if problem.effects is None else problem.effects.absorber
+    if k <= FEW_DUMMIES or (
+        sample.source.streamed and sums_cheaply(problem, estimate.directions, sample.size(name))
+    ):  # a stream's codes are not loaded where sums will do
+        return Remainder(np.eye(k), absorber)
     # Net of an effect that crosses the clusters, a dummy no longer lies within one.
-    if k <= FEW_DUMMIES or (absorber and not all(nested_effects(absorber, sample.codes(name)))):
+    if absorber and not all(nested_effects(absorber, sample.codes(name))):
         return Remainder(np.eye(k), absorber)
     coordinates, spanned = _coordinates(estimate)
     effects = [] if absorber is None else list(absorber.effects)

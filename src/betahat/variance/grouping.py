@@ -16,7 +16,7 @@ class TooLarge(Exception):
 
 
 class Unsettled(Exception):
-    """An iteration met a cluster whose leverage is too near 1 for it."""
+    """An iteration met a cluster whose leverage is too near 1 for it to be quick."""
 
 
 def nested_effects(absorber: Absorber, cluster: Codes) -> list[bool]:

@@ -26,6 +26,7 @@ MANY_LEVELS = 96
 LARGE_CLUSTER = 150  # rows on average, below which the clusters' matrices are cheaper
 _BATCH_ROWS = 2**15
 _MOST_STEPS = 400
+_STEP_WORK = 200  # per row, in the units of `Cutter.work`
 _TOLERANCE = 1e-14
 _NETTED = 1e-9  # the columns are only this orthogonal to the effects, T's null vectors among them
 _LEAST = 1e-4  # an eigenvalue below this may be a zero, which `batches` can tell
@@ -39,11 +40,15 @@ def suits(rows: Rows, dummies: Dummies | None) -> bool:
 
 
 class Iterated:
-    """Like `batches.Cutter`, but `adjust` raises `Unsettled` for a cluster of leverage near 1."""
+    """Like `batches.Cutter`, whose `work` is given as the `rival`.
+
+    `adjust` raises `Unsettled` where leverage is so near 1 that the rival would be quicker.
+    """
 
     work = 0.0
 
-    def __init__(self, rows: Rows, inverse: Floats, dummies: Dummies) -> None:
+    def __init__(self, rows: Rows, inverse: Floats, dummies: Dummies, rival: float) -> None:
+        self.steps = min(int(rival / len(rows.cluster) / _STEP_WORK), _MOST_STEPS)
         self.rows, self.inverse, self.dummies = rows, inverse, dummies
         self.metric = -block_diag(inverse, dummies.inverse)
         self.means = sparse.csr_array(dummies.means)
@@ -65,9 +70,11 @@ class Iterated:
         # A mixture of all the columns has a part along every eigenvector that any of them has.
         probe = batch.columns @ np.random.default_rng(0).uniform(0.5, 1.0, (len(self.inverse), 1))
         if power == -1:
-            solved = _gradients(batch.apply, np.hstack([aimed, probe]))[0][:, :-1]
+            solved = _gradients(batch.apply, np.hstack([aimed, probe]), self.steps)[0][:, :-1]
         else:
-            solved = _inverse_root(batch.apply, aimed, _gradients(batch.apply, probe)[1])
+            solved = _inverse_root(
+                batch.apply, aimed, _gradients(batch.apply, probe, self.steps)[1]
+            )
         in_cells, dense, rest = batch.gather(np.ascontiguousarray(solved))
         own = np.stack([aimed[span].T @ aimed[span] for span in batch.spans])
         products = np.concatenate([dense, rest], axis=1)
@@ -127,14 +134,16 @@ class _Batch:
         return np.subtract(vectors, result, out=result)
 
 
-def _gradients(apply: Callable[[Floats], Floats], right: Floats) -> tuple[Floats, float]:
+def _gradients(
+    apply: Callable[[Floats], Floats], right: Floats, steps: int
+) -> tuple[Floats, float]:
     """T^-1 right, and the least eigenvalue that the steps met. All columns take the same steps."""
     norms = np.sqrt(np.einsum("it,it->t", right, right))
     norms[norms == 0] = 1.0
     residual = right / norms
     x, direction, size = np.zeros_like(right), residual.copy(), np.vdot(residual, residual)
     diagonal, beside, carried = [], [], 0.0  # of the Lanczos matrix
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         if size <= _TOLERANCE**2:
             break
         moved = apply(direction)
@@ -152,6 +161,8 @@ def _gradients(apply: Callable[[Floats], Floats], right: Floats) -> tuple[Floats
         diagonal.append(1 / step + carried)
         beside.append(np.sqrt(turn) / step)
         size, carried = size * turn, turn / step
+    else:
+        raise Unsettled
     least = eigvalsh_tridiagonal(diagonal, beside[:-1])[0] if diagonal else 1.0
     if not (size <= _NETTED**2 and least > _LEAST):
         raise Unsettled
@@ -163,7 +174,7 @@ def _inverse_root(apply: Callable[[Floats], Floats], right: Floats, least: float
     low = min(least - 0.1 * least * (1 - least), 0.99)
     middle, half = (1 + low) / 2, (1 - low) / 2
     degree = int(np.log(_TOLERANCE) / np.log((1 - low**0.5) / (1 + low**0.5))) + 1
-    series = np.polynomial.chebyshev.chebinterpolate(lambda u: (middle + half * u) ** -0.5, degree)
+    series = np.polynomial.Chebyshev.interpolate(lambda x: x**-0.5, degree, [low, 1.0]).coef
     before, term, total = np.zeros_like(right), right, series[0] * right
     for j, coefficient in enumerate(series[1:]):
         following = apply(term)
