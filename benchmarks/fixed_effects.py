@@ -16,6 +16,7 @@ import betahat as bh
 
 AREA = "fixed_effects"
 YEARS = 10
+FIXEST = "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Case:
     name: str
     firms: str  # how workers are matched with firms; see `panel`
     target: float
-    sizes: tuple[tuple[int, int], ...]  # millions of rows, and regressors
+    sizes: tuple[tuple[float, int], ...]  # millions of rows, and regressors
     effects: str = "worker + firm + year"
     strings: bool = False  # and shuffled rows
     weights: str | None = None
@@ -32,6 +33,7 @@ class Case:
 EVERY = (1, 1), (1, 10), (10, 1), (10, 10)
 ENDS = (1, 1), (10, 10)
 SMALL = (1, 1), (1, 10)
+MIDDLING = (0.001, 1), (0.01, 5), (0.04, 5), (0.2, 1)
 CASES = [
     Case("worker + year", "random", 4, EVERY, "worker + year"),
     Case("random firms", "random", 3, EVERY),
@@ -42,6 +44,19 @@ CASES = [
     Case("unbalanced, very unequal firms", "unequal", 1, SMALL),
     Case("random firms, weights", "random", 1, SMALL, weights="w"),
     Case("random firms, a slope per worker", "random", 1, SMALL, "worker[z] + firm + year"),
+    Case("worker alone", "random", 2, MIDDLING, "worker"),
+    Case("worker + year", "random", 2, MIDDLING, "worker + year"),
+    Case("random firms", "random", 2, MIDDLING),
+    Case("unbalanced, very unequal firms", "unequal", 2, MIDDLING),
+]
+# Wide dummies beside the effects: a name, the formula, the rows, and whether errors are clustered.
+EVENTS = "y ~ x0 + i(since, ref=-1) | worker + year"
+WIDE = [
+    ("event study, 17 periods", EVENTS, 5_000, True),
+    ("event study, 17 periods", EVENTS, 1_000_000, True),
+    ("200 dummies beside firms, iid", "y ~ x0 + i(job, ref=0) | firm", 200_000, False),
+    ("200 dummies beside firms", "y ~ x0 + i(job, ref=0) | firm", 200_000, True),
+    ("200 dummies beside worker + year", "y ~ x0 + i(job, ref=0) | worker + year", 200_000, True),
 ]
 
 
@@ -114,25 +129,48 @@ def contenders(case: Case, frame: pd.DataFrame) -> dict:
     weights = f", weights = ~{case.weights}" if case.weights else ""
     fixest = in_r(
         frame,
-        "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)",
+        FIXEST,
         f"m <- feols({formula}, d, cluster = ~worker{weights}); c(coef(m), se(m))",
     )
-    # The two slow peers run on the smallest size only. pyfixest has no varying slopes.
-    small = len(frame) <= 1_000_000 and "x1" not in frame
+    # The two slow peers sit out the largest sizes. pyfixest has no varying slopes.
+    small = len(frame) == 1_000_000 and "x1" not in frame
     return {
         "betahat": ours,
         "fereg": with_fereg,
-        "fixest": fixest if small else None,
+        "fixest": fixest if len(frame) < 1_000_000 or small else None,
         "pyfixest": with_pyfixest if small and "[" not in case.effects else None,
     }
+
+
+def wide(work: str, formula: str, rows: int, clustered: bool) -> None:
+    """Race one of `WIDE`. Workers are treated from a random year on, or never."""
+    frame, random = make(CASES[1], rows, 1), np.random.default_rng(1)
+    start = random.integers(1, YEARS + 3, rows // YEARS)[frame["worker"]]
+    frame["since"] = np.where(start < YEARS, frame["year"] - start, -1)
+    frame["job"] = random.integers(0, 200, rows)
+
+    def ours():
+        fit = bh.ols(formula, frame, bh.Cluster("worker") if clustered else "iid")
+        return np.sort(fit.coef), np.sort(fit.se)  # the packages order the terms differently
+
+    def with_fereg():
+        import fereg
+
+        fit = fereg.feols(formula, frame, vcov={"CRV1": "worker"} if clustered else "iid")
+        return np.sort(fit.coef()), np.sort(fit.se())
+
+    vcov = "~worker" if clustered else "'iid'"
+    call = f"m <- feols({formula}, d, vcov = {vcov}); c(sort(coef(m)), sort(se(m)))"
+    race(AREA, work, ours, {"fereg": with_fereg, "fixest": in_r(frame, FIXEST, call)}, 2, rtol=1e-5)
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
     for case in CASES:
         for millions, width in case.sizes:
-            rows = millions * 10**6
-            work = f"{case.name}: {millions}M rows, k = {width}"
+            rows = round(millions * 10**6)
+            size = f"{millions}M" if millions >= 1 else f"{rows:,}"
+            work = f"{case.name}: {size} rows, k = {width}"
             memory = f"extra memory, {work}"
             weighed = rows > 1_000_000 and case.target > 1 and wanted(memory)
             if not (wanted(work) or weighed):
@@ -146,6 +184,9 @@ def main() -> None:
                 warm["betahat"](), warm["fereg"]()
                 used = {"betahat": extra_memory(ours), "fereg": extra_memory(runs["fereg"])}
                 record(AREA, memory, used, "MB", 2)
+    for name, formula, rows, clustered in WIDE:
+        if wanted(work := f"{name}: {rows:,} rows"):
+            wide(work, formula, rows, clustered)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import betahat as bh
 AREA = "inference"
 MODEL = "y ~ x0 + x1 + x2 + x3 + x4"
 TWO_WAY = MODEL + " | unit + year"
+DUMMIES = MODEL + " + C(unit)"
 FIXEST = "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)"
 
 
@@ -45,6 +46,7 @@ def make(rows):
             "w": random.lognormal(size=rows),
             "lat": random.uniform(30, 48, rows),
             "lon": random.uniform(-120, -75, rows),
+            "firm": random.integers(0, 1000, rows),
         }
     )
 
@@ -145,12 +147,15 @@ def conley(frame):
     return ours(frame, bh.Conley("lat", "lon", 100)), peers
 
 
-def cr2(frame):
-    def run():
-        fit = bh.ols(MODEL, frame, bh.Cluster("state", kind="CR2"))
-        return fit.se.to_numpy(), fit.dof.to_numpy()
+def cr2(frame, name="state", model=MODEL):
+    slopes = [f"x{j}" for j in range(5)]
 
-    call = f"m <- lm_robust({MODEL}, d, clusters = state); c(m$std.error, m$df)"
+    def run():
+        fit = bh.ols(model, frame, bh.Cluster(name, kind="CR2"))
+        return fit.se[slopes].to_numpy(), fit.dof[slopes].to_numpy()
+
+    call = f"m <- lm_robust({model.replace('C(', 'factor(')}, d, clusters = {name})"
+    call += "; c(m$std.error[2:6], m$df[2:6])"
     return run, {"estimatr": in_r(frame, "library(estimatr)", call)}
 
 
@@ -190,6 +195,7 @@ RACES = [
     ("Driscoll-Kraay", driscoll_kraay, (1_000, 1_000_000), 1e-6),
     ("Conley, 100 km", conley, (1_000, 50_000), 1e-6),
     ("CR2, 50 clusters", cr2, (1_000, 10_000), 1e-6),
+    ("CR2, a dummy for each cluster of ten", lambda d: cr2(d, "unit", DUMMIES), (2_000,), 1e-6),
     ("CR3, 50 clusters", cr3, (1_000, 1_000_000), 1e-6),
     ("CR3, clusters of ten", lambda d: cr3(d, "unit"), (1_000_000,), 1e-6),
     ("CR3, 50 clusters, unit and year effects", lambda d: cr3(d, model=TWO_WAY), (200_000,), 1e-6),
@@ -201,13 +207,18 @@ COSTS = [
     ("50 clusters, weights", MODEL, "w", "state"),
     ("50 clusters, unit and year effects", TWO_WAY, None, "state"),
     ("50 clusters, unit and year effects, weights", TWO_WAY, "w", "state"),
+    ("50 clusters that cross 1,000 firms", MODEL + " | firm", None, "state"),
+    ("50 clusters, unit effects and 1,000 firms", MODEL + " | unit + firm", None, "state"),
+    ("10 clusters that cross the unit effects", TWO_WAY, None, "year"),
     ("100,000 clusters", MODEL, None, "unit"),
 ]
 
 
 def costs(design, model, weights, name):
     """A million rows. The target is at most five plain fits, which is a ratio of 0.2."""
-    kinds = ["CR2", "CR3"] + ["wild bootstrap and interval"] * (name == "state")
+    kinds = ["CR2", "CR3"] + ["wild bootstrap and interval"] * (
+        name == "state" and "firm" not in model
+    )
     works = {kind: f"{kind} against a plain clustered fit, {design}" for kind in kinds}
     if not wanted(works.values()):
         return
@@ -220,7 +231,17 @@ def costs(design, model, weights, name):
         seconds = timed(run).seconds
         values = {"betahat": seconds, "betahat CR1": plain}
         note = f"{seconds / plain:.1f} plain fits, on 1,000,000 rows"
-        record(AREA, work, values, target=0.2 if name == "state" else None, note=note)
+        record(AREA, work, values, target=None if name == "unit" else 0.2, note=note)
+
+
+def instrumented_wild(work):
+    """The interval needs a round of draws for each value that it tries, whatever the rows."""
+    frame, model = make(1_000_000), "y ~ x0 + x2 + x3 + x4 | x1 ~ z"
+    frame = frame.assign(z=frame["x1"] + np.random.default_rng(0).normal(size=len(frame)))
+    plain = timed(lambda: bh.iv(model, frame, bh.Cluster("state")).se).seconds
+    run = timed(lambda: bh.iv(model, frame).wild_bootstrap("x1 = 1", "state", seed=0).confint())
+    note = f"{run.seconds / plain:.1f} plain fits, on 1,000,000 rows"
+    record(AREA, work, {"betahat": run.seconds, "betahat CR1": plain}, target=0.2, note=note)
 
 
 def main():
@@ -231,6 +252,8 @@ def main():
                 race(AREA, work, *build(make(rows)), target=2, rtol=rtol, note=note)
     for design in COSTS:
         costs(*design)
+    if wanted(work := "wild bootstrap and interval after 2SLS against a plain clustered fit"):
+        instrumented_wild(work)
 
 
 if __name__ == "__main__":
