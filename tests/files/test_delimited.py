@@ -304,8 +304,10 @@ def test_a_zip_of_one_file(read, tmp_path):
     assert read(None, list(ANSWER), name="data.zip") == ANSWER
 
 
-def test_standard_input_can_be_read_twice_and_pickled(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "zstd"])
+def test_standard_input_can_be_read_twice_and_pickled(monkeypatch, codec):
+    packed = pa.compress(CLEAN.encode(), codec, asbytes=True)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(packed)))
     reader = open_file(File("-"), ["y"])
     assert reader.read(["y"], ())["y"].to_pylist() == ANSWER["y"]
     assert pickle.loads(pickle.dumps(reader)).read(["x"], ())["x"].to_pylist() == ANSWER["x"]

@@ -112,7 +112,8 @@ class Stored:
                     named = stack.enter_context(open(self.path, "rb", buffering=0))
                 # Given no name, xopen goes by the content: a browser may unpack a .gz in place.
                 raw = stack.enter_context(open(named.fileno(), "rb", closefd=False))
-            match self.file.compression:
+            piped_lz4 = (self.held or b"").startswith(b"\x04\x22\x4d\x18")  # unknown to xopen
+            match ".lz4" if piped_lz4 else self.file.compression:
                 case ".zip":
                     stream = self._member(stack.enter_context(zipfile.ZipFile(raw)))
                 case ".lz4":
