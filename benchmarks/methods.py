@@ -22,7 +22,7 @@ from harness import race, wanted
 import betahat as bh
 
 AREA = "methods"
-SHORT_BUDGET = 0.15  # seconds of repeats: there are hundreds of contenders
+SHORT_BUDGET = 0.1  # seconds of repeats: there are hundreds of contenders
 
 
 def make(rows, columns=10, firms=None):

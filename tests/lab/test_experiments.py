@@ -200,7 +200,7 @@ def test_settings_reach_the_experiment():
         ("gaus_markov", {}, "Did you mean 'gauss_markov'"),
         ("parabola", {"n": 3}, "n=3 must be a whole number from 10"),
         ("parabola", {"reps": 1}, "reps=1 must be a whole number from 2"),
-        ("parabola", {"seed": "one"}, "`seed`"),
+        ("parabola", {"seed": "one"}, "seed=.* must be a whole"),
     ],
 )
 def test_bad_requests_are_explained(name, options, message):

@@ -16,7 +16,7 @@ from betahat.numerics.arrays import Floats
 from betahat.sources.base import Rows
 
 _ROUNDING = 4e-6  # of a fourth power, from numbers kept in single precision or to seven digits
-_POWERS = (3, 4)  # a square is a product of two
+_POWERS = (3, 4)  # beside the squares, which are products of two
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +68,11 @@ def _candidates(some: Floats) -> Iterator[tuple[int, Product]]:
     first, second = np.triu_indices(count)
     with np.errstate(all="ignore"):
         x = some / abs(some).max(axis=1, keepdims=True)
-        singles = np.vstack([x, *(x**power for power in _POWERS)])
+        squares = x * x
+        singles = np.vstack([x, squares * x, squares * squares])
         own = abs(directions @ singles.T) / np.linalg.norm(singles, axis=1)
         along = np.array([((x * direction) @ x.T)[first, second] for direction in directions])
-        pairs = abs(along) / np.sqrt((x * x) @ (x * x).T)[first, second]
+        pairs = abs(along) / np.sqrt(squares @ squares.T)[first, second]
     marks, own = np.hstack([pairs, own[:, count:]]), own[:, :count]
     first, second = (
         np.append(side, np.tile(range(count), len(_POWERS))) for side in (first, second)
