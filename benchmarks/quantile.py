@@ -4,6 +4,9 @@ Fits with nid errors are compared on coefficients and errors. The peers' interio
 just short of the vertex, so answers may differ by 1e-4.
 """
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from harness import in_r, race, wanted
@@ -93,11 +96,52 @@ def coefficients_only():
         race("quantile", work, ours, peers, 2, None, 1e-4, note)
 
 
-def factor():
-    work = "tau = 0.3, 100,000 rows, a factor of 300 levels; the peer gives coefficients only"
+def small_process():
+    frame = sample(200, 3, 6)
+    if wanted(work := "9 taus and the test of equal slopes, 200 rows, 3 columns"):
+        peers = {"quantreg br": in_r(frame, SETUP, "anova(rq(y ~ ., 1:9 / 10, d))$table$Tn")}
+        race("quantile", work, lambda: bh.quantile_process("y ~ .", frame).test_equal().stat, peers)
+
+
+def bootstrap(rows, columns):
+    if wanted(work := f"tau = 0.5, {rows:,} rows, {columns} columns, 999 bootstrap draws"):
+        frame, option = sample(rows, columns, 7), bh.Bootstrap(reps=999, seed=1)
+        errors = 'summary(rq(y ~ ., 0.5, d), se = "boot", R = 999)$coefficients[, 2]'
+        peers = {"quantreg xy": in_r(frame, SETUP, errors)}
+        race("quantile", work, lambda: bh.quantile("y ~ .", frame, 0.5, option).se, peers, rtol=0.2)
+
+
+def censored():
+    if wanted(work := "tau = 0.75, 20,000 rows, 6 columns, half the outcomes zero, nid errors"):
+        frame = sample(20_000, 6, 8)
+        frame["y"] = np.maximum(frame["y"] - frame["y"].median(), 0)
+        peers = {"quantreg pfn": quantreg(frame, "pfn", 0.75)}
+
+        def ours():
+            return with_errors([bh.quantile("y ~ .", frame, 0.75)])
+
+        race("quantile", work, ours, peers, 2, rtol=1e-3)
+
+
+def parquet():
+    work = (
+        "tau = 0.5, a Parquet file of 1,000,000 rows, 10 columns; the peer gives coefficients only"
+    )
     if wanted(work):
-        frame = sample(100_000, 4, 4)
-        frame["g"] = np.random.default_rng(5).integers(300, size=len(frame))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "sample.parquet")
+            sample(1_000_000, 10, 9).to_parquet(path)
+            peers = {"pinball-qr pfn": lambda: pinball(pd.read_parquet(path), "pfn", [0.5])()}
+            race("quantile", work, lambda: bh.quantile("y ~ .", path).coef, peers, rtol=1e-4)
+
+
+def factor(rows, levels):
+    work = (
+        f"tau = 0.3, {rows:,} rows, a factor of {levels} levels; the peer gives coefficients only"
+    )
+    if wanted(work):
+        frame = sample(rows, 4, 4)
+        frame["g"] = np.random.default_rng(5).integers(levels, size=len(frame))
         frame["y"] += np.sin(frame["g"])
         fit = 'rq(y ~ x0 + x1 + x2 + factor(g), 0.3, d, method = "sfn")$coefficients[2:4]'
 
@@ -110,10 +154,20 @@ def factor():
 
 if __name__ == "__main__":
     # The small fits come first: once a large fit has loaded the kernels, small ones use them too.
+    one_tau(200, 3, 0.5, "br", 1)
     for columns, tau in ((2, 0.5), (5, 0.9), (10, 0.5), (15, 0.25)):
-        one_tau(1_000, columns, tau, "br", 1)
+        one_tau(1_000, columns, tau, "br", 2)
+    one_tau(5_000, 30, 0.5, "fn", 2)
+    one_tau(5_000, 100, 0.5, "fn", 2)
+    one_tau(20_000, 6, 0.99, "pfn", 2)
+    censored()
+    small_process()
+    bootstrap(200, 3)
+    bootstrap(1_000, 5)
     for columns, tau in ((5, 0.5), (10, 0.9), (15, 0.25)):
         one_tau(1_000_000, columns, tau, "pfn", 10)
     process()
     coefficients_only()
-    factor()
+    parquet()
+    factor(3_000, 300)
+    factor(100_000, 300)

@@ -70,8 +70,10 @@ def test_a_fine_grid_of_quantiles(kind, monkeypatch):
     assert_same(bh.quantile_process(*asked), whole(monkeypatch, *asked))
 
 
-def test_a_large_factor(monkeypatch):
-    data = large("cauchy").assign(g=40 - (40 * np.linspace(0, 0.99, N) ** 6).astype(int))
+@pytest.mark.parametrize("kind", ["cauchy", "rounded"])
+def test_a_large_factor(kind, monkeypatch):
+    n = 50_000  # with fewer, so many terms would be solved whole
+    data = large(kind, n).assign(g=40 - (40 * np.linspace(0, 0.99, n) ** 6).astype(int))
     asked = ("y ~ x + C(g)", data, [0.5])
     assert_same(bh.quantile_process(*asked), whole(monkeypatch, *asked))
 
@@ -107,6 +109,17 @@ def test_an_answer_that_is_not_proved_is_refused(monkeypatch):
 
 def test_many_dense_columns(monkeypatch):
     random = np.random.default_rng(0)
-    data = {"X": random.normal(size=(25_000, 32)), "y": random.standard_t(3, 25_000)}
+    data = {"X": random.normal(size=(40_000, 32)), "y": random.standard_t(3, 40_000)}
     asked = ("y ~ X", data, [0.3], "ker")
     assert_same(bh.quantile_process(*asked), whole(monkeypatch, *asked))
+
+
+@pytest.mark.parametrize(("middle", "unique"), [((0.0, 0.0), True), ((0.0, 0.5), False)])
+@pytest.mark.parametrize("seed", range(3))
+def test_pooled_ties_count_in_whether_the_fit_is_unique(seed, middle, unique):
+    """A group's two middle rows decide it, though the band may hold only one of them."""
+    random, side = np.random.default_rng(seed), np.linspace(1, 2, 1999)
+    group = random.permutation(np.concatenate([-side, middle, side]))
+    y = np.concatenate([group, random.integers(-1, 2, N)])
+    fit = bh.quantile("y ~ d", {"y": y, "d": np.arange(len(y)) < len(group)}, vcov="iid")
+    assert fit.unique == unique

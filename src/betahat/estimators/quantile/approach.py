@@ -20,7 +20,6 @@ from betahat.estimators.quantile.simplex import Corner, Point, guessed_corner
 from betahat.numerics.arrays import Floats, Mask, Positions
 
 WIDE = 30  # columns from which the interior point method repays its cost
-_DAMPING = 0.2
 _MOST_STEPS = 12
 _TIE = 1e-5  # of the first band's width: what `interior` may leave of a residual that is zero
 
@@ -40,7 +39,16 @@ def approach(rows: Rows, pull: Floats, start: Point, nearest: int) -> Point | Co
     x, k, reach = rows.x, rows.x.width, rows.reach
     resid = rows.y - x.fitted(start.coef)
     sizes = abs(resid) / reach
-    apart = sizes > 4 * start.blur + 1e-11 * start.coef.dot(start.coef) ** 0.5
+    blur = 4 * start.blur + 1e-11 * start.coef.dot(start.coef) ** 0.5
+    apart = sizes > blur
+    # With a discrete outcome, the minimiser at a near quantile is often the very same.
+    if k >= WIDE and len(rows) - np.count_nonzero(apart) >= 4 * k:
+        ties, rest = _ties(rows, pull, resid, ~apart, start.lean)
+        step, _, settled = _smooth(ties, ties.y, rest, 0.1, _MOST_STEPS)
+        if settled:
+            lean = step + _solve(replace(ties, y=ties.y - ties.x.fitted(step)), rest, 0.05)
+            if (abs(ties.x.fitted(lean)) / ties.reach).max() < 3:  # or else it has run away
+                return Point(start.coef, start.lean + lean, blur)
     if len(x.places):
         spread = _spread_by_level(rows, resid, apart)
         sizes, reach = sizes / spread, reach * spread
@@ -58,13 +66,18 @@ def approach(rows: Rows, pull: Floats, start: Point, nearest: int) -> Point | Co
     tied = abs(resid) <= zero * rows.reach
     basis = tied.nonzero()[0]
     if len(basis) >= 2 * k:
-        # Which of many tied rows make the basis is a problem of the same kind, in their jitter.
-        ties, pull = rows.take(basis), pull + x.total(np.copysign(rows.cost, resid) * ~tied) / 2
-        return Point(point.coef, _solve(replace(ties, y=ties.jitter), pull, 0.1), zero)
+        return Point(point.coef, _solve(*_ties(rows, pull, resid, tied, np.zeros(k)), 0.1), zero)
     if len(basis) != k and len(x.places):  # each can at least stand for its level of the factor
         fitted, basis = basis[x.values[-1, basis] != 0], np.full(k, EMPTY)
         basis[x.places[-1, fitted]] = fitted
     return guessed_corner(rows, basis, point)
+
+
+def _ties(rows: Rows, pull: Floats, resid: Floats, tied: Mask, lean: Floats) -> tuple[Rows, Floats]:
+    """Which of many tied rows make the basis is a problem of the same kind, in their jitter."""
+    ties = rows.take(tied.nonzero()[0])
+    pull = pull + rows.x.total(np.copysign(rows.cost, resid) * ~tied) / 2
+    return replace(ties, y=ties.jitter - ties.x.fitted(lean)), pull
 
 
 def _spread_by_level(rows: Rows, resid: Floats, apart: Mask) -> Floats:
@@ -85,7 +98,7 @@ def _guess_basis(rows: Rows, pull: Floats, width: float) -> tuple[Floats, Positi
     step, part, resid = near.step, near.rows, near.rows.y
     for count in (8 * k, 3 * k):
         width = max(ranked(abs(resid) / part.reach, count), 1e-3 * width)
-        moved, resid = _smooth(part, resid, near.pull, width, 1)
+        moved, resid, _ = _smooth(part, resid, near.pull, width, 1)
         step = step + moved
     order = (abs(resid) / part.reach).argpartition(min(k, len(part)) - 1)
     return step, near.index.take(order[:k])
@@ -99,28 +112,39 @@ def _solve(rows: Rows, pull: Floats, width: float) -> Floats:
     if near.rows is rows:
         return interior(rows, pull)
     rows = replace(rows, y=rows.y - x.fitted(near.step))
-    far, signed = np.ones(len(rows), bool), np.copysign(rows.cost, rows.y) / 2
+    far, side = np.ones(len(rows), bool), np.copysign(1.0, rows.y)
     far[near.index] = False
     part, pooled = near.rows, near.pull
-    for _ in range(4):
+    for _ in range(6):
         step = interior(part, pooled)
-        resid = rows.y - x.fitted(step)
-        crossed = far & (resid * signed < 0) & (abs(resid) > _TIE * width * rows.reach)
-        if np.count_nonzero(crossed) <= 1 + k // 20:
+        move = x.fitted(step)
+        resid = rows.y - move
+        crossed = np.flatnonzero(far & (resid * side < -_TIE * width * rows.reach))
+        if len(crossed) <= 1 + k // 20 + len(part) // 500:  # their pivots cost less than this
             return near.step + step
-        far &= ~crossed
-        part, pooled = rows.take((~far).nonzero()[0]), pull + x.total(signed * far)
+        # A step that ran away crossed many rows, of which the first would have stopped it.
+        when = rows.y[crossed] / move[crossed]
+        far[crossed[when <= ranked(when, len(part))]] = False
+        part, pooled = rows.take((~far).nonzero()[0]), pull + x.total(rows.cost * side * far) / 2
     return near.step + interior(rows, pull)
 
 
 def _narrow(rows: Rows, pull: Floats, width: float, few: int) -> _Near:
     """Smooth over `width`, pool the rows beyond twice that, and so on until about `few` are left.
 
-    The smoothed fit balances the pooled rows, so those that are kept have a minimiser.
+    A smoothed fit balances the pooled rows, so those that are kept have a minimiser. If they turn
+    out to have none, the smoothing had stopped too soon, and all the rows are taken up again.
     """
-    near, least = _Near(rows, np.arange(len(rows)), pull, np.zeros(rows.x.width)), 1e-3 * width
+    near = whole = _Near(rows, np.arange(len(rows)), pull, np.zeros(rows.x.width))
+    least, retries = 1e-3 * width, 3
     while len(part := near.rows) > 1.5 * few:
-        step, resid = _smooth(part, part.y, near.pull, width, _MOST_STEPS)
+        step, resid, settled = _smooth(part, part.y, near.pull, width, _MOST_STEPS)
+        if not settled and len(part) < len(rows):
+            if not retries:
+                break
+            again = replace(rows, y=rows.y - rows.x.fitted(near.step))
+            near, retries = replace(whole, rows=again, step=near.step), retries - 1
+            continue
         sizes = abs(resid) / part.reach
         far = sizes > max(2 * width, ranked(sizes, few))
         kept = (~far).nonzero()[0]
@@ -134,24 +158,24 @@ def _narrow(rows: Rows, pull: Floats, width: float, few: int) -> _Near:
 
 def _smooth(
     rows: Rows, resid: Floats, pull: Floats, width: float, most: int
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats, bool]:
     """Newton's method, with each kink rounded off over `width` as in Huber's loss.
 
-    Returns the step from the fit that has `resid`, and the residuals after it.
+    Returns the step from the fit that has `resid`, the residuals after it, and whether it settled.
     """
     x, half, unit, total = rows.x, rows.cost / 2, width * rows.reach, np.zeros(rows.x.width)
     u, curvature = resid / unit, half / unit
-    sides = clipped(u)
-    for steps in range(1, most + 1):
+    # A share of every row's curvature keeps the step short where the band has no rows.
+    sides, damping, settled = clipped(u), 0.2, False
+    for _ in range(most):
         force, inside = x.total(half * sides) + pull, sides == u
-        # A little of every row's curvature keeps the step short where the band has no rows.
         if len(x.places):
-            damping = _DAMPING * (np.count_nonzero(inside) + 1) / len(u)
-            step = x.solver(curvature * (inside + damping), 0.0)(force)
+            share = damping * (np.count_nonzero(inside) + 1) / len(u)
+            step = x.solver(curvature * (inside + share), 0.0)(force)
         else:
             index = inside.nonzero()[0]
             weight = curvature.take(index)
-            ridge = _DAMPING * weight.dot(rows.reach.take(index) ** 2) / x.width
+            ridge = damping * weight.dot(rows.reach.take(index) ** 2) / x.width
             step = x.take(index).solver(weight, ridge)(force)
         move = x.fitted(step)
         rates, move = half * move, move / unit
@@ -160,9 +184,10 @@ def _smooth(
             break
         length, u, sides = found
         total += length * step
-        if steps == most or length * abs(move).max() < 1:
+        damping = min(damping / length, 1.0)
+        if settled := most > 1 and max(length, 0.5) * abs(move).max() < 1:
             break
-    return total, u * unit
+    return total, u * unit, settled
 
 
 def clipped(u: Floats) -> Floats:
@@ -175,7 +200,7 @@ def _line_search(
 ) -> tuple[float, Floats, Floats] | None:
     """A length at which the rate of descent is well below the `first`; u there, and u clipped."""
     low, high, at_low, at_high, length = 0.0, np.inf, first, 0.0, 1.0
-    for _ in range(12 if first > 0 else 0):
+    for _ in range(12):
         moved = u - length * move
         sides = clipped(moved)
         rate = rates.dot(sides) + pull

@@ -75,7 +75,7 @@ def suits_batch(rows: Rows, fits: int, compiled: bool) -> bool:
 
 
 def _settled(tau: float, program: Program, vertex: Vertex) -> Solution:
-    rows, (vertex, unique) = program.rows, settle_ties(program, vertex)
+    rows, (vertex, unique, _) = program.rows, settle_ties(program, vertex)
     resid = rows.y - rows.x.fitted(vertex.point.coef)
     resid[abs(resid) <= vertex.point.blur * rows.reach] = 0
     objective = float(rows.cost.dot(np.maximum(tau * resid, (tau - 1) * resid)))

@@ -26,6 +26,7 @@ from betahat.numerics.block import Block
 LEAST_TAU = 1e-8  # nearer to 0 or 1, the objective's slopes sink into rounding
 MOST_TAUS = 1000
 NORMAL = NormalDist()
+_CRITICAL = NORMAL.inv_cdf(0.975)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ def check_taus(taus: Any, name: str) -> list[float]:
 def bandwidth(tau: float, n: int, inside: bool = True) -> float:
     """Hall and Sheather's (1988) bandwidth; if `inside`, halved until tau -+ it is a quantile."""
     z = NORMAL.inv_cdf(tau)
-    h = (NORMAL.inv_cdf(0.975) ** 2 * 1.5 * NORMAL.pdf(z) ** 2 / (2 * z**2 + 1) / n) ** (1 / 3)
+    h = (_CRITICAL**2 * 1.5 * NORMAL.pdf(z) ** 2 / (2 * z**2 + 1) / n) ** (1 / 3)
     while inside and (tau - h <= 0 or tau + h >= 1):
         h /= 2
     return float(h)
@@ -148,12 +149,13 @@ def _estimate(
 ) -> QuantileEstimate:
     point, problem = solution.point, ols.problem
     coef, slopes = frame.lift @ point.coef, frame.directions @ point.coef
-    residual = np.eye(1, len(slopes), ols.outcome)[0] - slopes
+    residual = -slopes
+    residual[ols.outcome] += 1.0
     if frame.centre is not None:
         coef[0] += frame.shift
         residual[0] += problem.centre[ols.outcome] - frame.shift
     # Discrete data has coefficients that are exactly zero; rounding should not give them a sign.
-    coef[np.abs(coef) <= point.blur * np.linalg.norm(frame.lift, axis=1) / 4] = 0.0
+    coef[abs(coef) <= point.blur / 4 * np.linalg.norm(frame.lift, axis=1)] = 0.0
     cancelled = np.abs(slopes) @ np.linalg.norm(problem.factor.triangle, axis=0)
     zero = 8 * (point.blur * len(coef) ** 0.5 + EPSILON * cancelled) / problem.sample.rows**0.5
     shared = {field.name: getattr(ols, field.name) for field in fields(Estimate)}

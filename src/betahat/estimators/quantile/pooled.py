@@ -7,7 +7,7 @@ changed sides, the fit is proved. All quantiles share the passes.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -48,6 +48,16 @@ class _Attempt:
     close: bool = False  # the last step moved no scout across the fit, so it may well be the answer
 
 
+@dataclass(frozen=True, eq=False)
+class _Tied:
+    """A minimiser that the band takes for one of several, though a pooled tie may bar the rest."""
+
+    solution: Solution
+    way: Floats  # a short step towards the others
+    noise: float  # the rounding in the force of all rows
+    wider: _Attempt
+
+
 def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solution]:
     """The exact minimiser at each of `taus`, in rising order, from a pilot of `size` rows."""
     pilot = draw_pilot(table, size)
@@ -66,9 +76,15 @@ def solve_pooled(table: Table, taus: Sequence[float], size: int) -> list[Solutio
         survey, scouts = take_survey(table, bands), _scout(pilot, attempts, bands)
         jobs = list(zip(range(len(bands)), attempts, bands))
         steps = list(map_ordered(partial(_correct, survey, scouts), jobs))
+        latest |= {
+            attempt.tau: replace(attempt, point=step.point)
+            for attempt, step in zip(attempts, steps)
+            if not isinstance(step, _Tied)
+        }
+        if tied := [step for step in steps if isinstance(step, _Tied)]:
+            steps += _confirm(table, tied)
         solved |= {step.tau: step for step in steps if isinstance(step, Solution)}
         attempts = [step for step in steps if isinstance(step, _Attempt)]
-        latest |= {job[1].tau: replace(job[1], point=step.point) for job, step in zip(jobs, steps)}
         if len(solved) == len(taus):
             return [solved[tau] for tau in taus]
     raise ConvergenceError(
@@ -132,7 +148,7 @@ def _scout(pilot: Rows, attempts: Sequence[_Attempt], bands: Sequence[Band]) -> 
 
 def _correct(
     survey: Survey, scouts: Survey, job: tuple[int, _Attempt, Band]
-) -> _Attempt | Solution:
+) -> _Attempt | _Tied | Solution:
     """Minimise over one band and its pool.
 
     The pool alone is linear, and would let a fit that leaves the band run away. So the pilot's
@@ -153,7 +169,7 @@ def _correct(
         vertex = search(program, attempt.point, len(rows) // 4 + 20 * k)
     if vertex is None:
         return replace(attempt, share=3 * attempt.share, close=False)
-    vertex, unique = settle_ties(program, vertex)
+    vertex, unique, far_end = settle_ties(program, vertex)
 
     # The proof holds for the real rows if the scouts push just as they did in the pool.
     point, first = vertex.point, len(survey.members[t])
@@ -169,4 +185,20 @@ def _correct(
     before, after = (np.abs(rows.y - rows.x.fitted(coef)) for coef in (band.coef, point.coef))
     gain = rows.cost @ (before - after) / 2 + program.pull @ (point.coef - band.coef)
     objective = tau * pools.above[t] + (1 - tau) * pools.below[t] - gain
-    return Solution(tau, point, max(float(objective), 0.0), unique)
+    solution = Solution(tau, point, max(float(objective), 0.0), unique)
+    if unique or band.tie_width == np.inf:
+        return solution
+    wider = replace(attempt, point=point, share=3 * attempt.share)
+    if far_end is None or vertex.basis.min() < 0:
+        return wider
+    way = far_end.point.coef - point.coef
+    way *= min(1.0, min(band.depth, band.height) / np.linalg.norm(way)) / 8
+    return _Tied(solution, way, rounding(scouts.rows.push, len(rows)), wider)
+
+
+def _confirm(table: Table, tied: Sequence[_Tied]) -> Iterator[_Attempt | Solution]:
+    """Each solution if the objective of all rows is level along its way; or else its attempt."""
+    bands = [Band.empty(one.solution.tau, one.solution.point.coef + one.way) for one in tied]
+    for one, force in zip(tied, take_survey(table, bands).pools.force):
+        level = abs(force.dot(one.way)) <= 1e3 * one.noise * np.linalg.norm(one.way)
+        yield one.solution if level else one.wider

@@ -160,13 +160,13 @@ def lowest(program: Program, vertex: Vertex, direction: float = 1.0) -> Vertex |
     return end and minimise(program, end)
 
 
-def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool]:
-    """The `lowest` minimiser, and whether it is the only one: whether the far end is the same."""
+def settle_ties(program: Program, vertex: Vertex) -> tuple[Vertex, bool, Vertex | None]:
+    """The `lowest` minimiser; whether it is the only one; and the far end, if there is one."""
     if not vertex.flat:
-        return vertex, True
+        return vertex, True, vertex
     low, high = lowest(program, vertex), lowest(program, vertex, -1.0)
     unique = low is not None and high is not None and low.point.meets(high.point)
-    return low or vertex, unique and bool(vertex.basis.min() >= 0)
+    return low or vertex, unique and bool(vertex.basis.min() >= 0), high
 
 
 def nudge_for(rows: Rows, point: Point) -> float:

@@ -61,6 +61,12 @@ class Band:
     height: float  # and above it
     tie_width: float
 
+    @classmethod
+    def empty(cls, tau: float, coef: Floats) -> Band:
+        """A band that pools every row."""
+        none = np.zeros(len(coef))
+        return cls(tau - 0.5, coef, none, none, 0.0, -1.0, -1.0, np.inf)
+
     def holds(self, point: Point) -> bool:
         """Whether every row outside is on the same side of `point`, by Cauchy and Schwarz."""
         step = np.linalg.norm(point.coef - self.coef) + 4 * point.blur
