@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 import betahat as bh
-from betahat.estimators.quantile import batch, direct, kernels, rows, simplex
+from betahat.estimators.quantile import batch, direct, kernels, rows, simplex, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
 
@@ -137,9 +137,10 @@ def test_moving_outcomes_far_from_the_fit_costs_no_digit(spread, either_solver):
 
 
 @pytest.mark.parametrize("formula", ["x + C(g)", "0 + C(g) + x", "C(g) + C(h) + C(h):x"])
-def test_large_factors(formula):
+def test_large_factors(formula, monkeypatch):
     import formulaic
 
+    monkeypatch.setattr(table, "_DENSE_WORK", 0)
     random, n = np.random.default_rng(0), 900
     data = pd.DataFrame({"x": random.normal(size=n), "h": random.integers(12, size=n)})
     data["g"] = 60 - (60 * random.random(n) ** 3).astype(int)  # the reference level is rare
@@ -150,7 +151,8 @@ def test_large_factors(formula):
     assert loss(data.y - fit.predict(data), 0.4) == pytest.approx(fit.objective, rel=1e-9)
 
 
-def test_a_factor_that_is_nearly_collinear_costs_no_digits():
+def test_a_factor_that_is_nearly_collinear_costs_no_digits(monkeypatch):
+    monkeypatch.setattr(table, "_DENSE_WORK", 0)
     random, n = np.random.default_rng(1), 300
     data = pd.DataFrame({"g": np.arange(n) % 20, "x": random.normal(size=n)})
     data["y"] = np.round(random.normal(size=n), 1)
@@ -190,6 +192,7 @@ def test_a_small_fit_does_not_load_numba():
         "import sys, betahat as bh, numpy as np; x = np.random.default_rng(0).normal(size=(2, 999))"
         "\nrepr(bh.quantile_process('y ~ x', dict(zip('xy', x))))"
         "\nbh.quantile('y ~ x', dict(zip('xy', x[:, :200])), vcov=bh.Bootstrap(99)).se"
+        "\nbh.quantile('y ~ C(g)', {'y': x[0], 'g': np.arange(999) % 40}).se"
         "\nprint('numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -18,6 +18,7 @@ from betahat.numerics.block import Block, Coded
 from betahat.sources.base import total
 
 _MANY_LEVELS = 10  # in a wide model, a factor with more stays codes
+_DENSE_WORK = 3_000_000  # rows times terms squared; codes need numba, which so few do not repay
 _MOST_INFLATION = 1e8
 _PART_CELLS = 2**19  # the most numbers that are written out at a time
 
@@ -134,7 +135,8 @@ def coordinates(ols: Estimate) -> Coordinates:
 
 def _large_factors(ols: Estimate, head: Block) -> list[tuple[int, Positions, Positions]]:
     """The factors that stay codes, the largest last: piece, columns, and columns not dropped."""
-    if len(ols.columns) < WIDE:
+    k = len(ols.columns)
+    if k < WIDE or ols.problem.sample.rows * k**2 <= _DENSE_WORK:
         return []
     large, j = [], 0
     for p, piece in enumerate(head.pieces):
