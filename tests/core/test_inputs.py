@@ -305,3 +305,11 @@ def test_many_python_strings_name_the_same_groups_as_numbers():
     named = frame.assign(c=pd.Series(names[frame.c], dtype=object))
     numbered = frame[frame.c > 0]
     same(*(bh.ols("y ~ x", data, bh.Cluster("c")) for data in (named, numbered)))
+    named.loc[frame.c == 0, "c"] = np.float32("nan")  # a gap that Arrow does not take for one
+    same(*(bh.ols("y ~ x", data, bh.Cluster("c")) for data in (named, numbered)))
+
+
+def test_identifiers_in_the_other_byte_order_name_the_same_groups():
+    frame = make(200)
+    swapped = (frame.c.to_numpy(np.int64) * 10**9).astype(np.dtype(np.int64).newbyteorder())
+    same(*(bh.ols("y ~ x | c", data) for data in (frame.assign(c=swapped), frame)))

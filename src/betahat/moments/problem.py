@@ -22,9 +22,7 @@ from betahat.numerics.factor import Factor, Noise, Passes, factorise
 
 _PROBE_ROWS = 1024
 _AT_ONCE = 32  # dependent columns that are checked together
-_FINE_WIDTH = (
-    64  # columns up to which the last digits cost NumPy little; the kernel does twice as many
-)
+_FINE_WIDTH = 64  # columns up to which the last digits cost NumPy little; twice that in the kernel
 _KERNEL_GROWTH = 2.0**10  # a regressor's, up to which one pass of the kernel leaves about 13 digits
 # What is left of a column counts as rounding below these shares of the columns that cancel:
 _ARITHMETIC = 2.0**-46  # of their centred size, for an outcome

@@ -52,7 +52,8 @@ def as_labels(column: Column) -> Column:
     """A column that only tells groups apart. Many Python strings are searched faster in Arrow."""
     many = type(column) is np.ndarray and column.dtype == object and len(column) >= _MANY_STRINGS
     if many and column.ndim == 1 and pd.api.types.infer_dtype(column) == "string":
-        with suppress(UnicodeError):  # a lone surrogate has no UTF-8
+        # A lone surrogate has no UTF-8, and Arrow does not take a float32 NaN for a gap.
+        with suppress(UnicodeError, pa.ArrowTypeError):
             return from_arrow(pa.array(column, pa.large_string(), from_pandas=True))
     return column
 

@@ -39,6 +39,8 @@ def factorise(column: Column) -> Identifier:
         return Identifier(codes, column.categories[present], in_order)
     if column.dtype.kind in "iuf" and len(column):
         column = numbers(column)
+        if not column.dtype.isnative:  # which pandas cannot hash
+            column = column.astype(column.dtype.newbyteorder())
         if found := _by_table(column):
             return found
     if kernels_repay(len(column)) and (hashed := _by_hash(column)):
