@@ -152,7 +152,8 @@ def test_errors_are_clustered_by_default_where_absorbed_effects_bias_rho():
     assert "iid" in bh.gls("y ~ x | firm", data, estimated, "iid").vcov_type
     assert "iid" in bh.gls("y ~ x | firm", data, given).vcov_type
     assert "iid" in bh.gls("y ~ x", data, estimated).vcov_type
-    assert "clustered" in bh.gls("y ~ x + C(firm)", data, estimated).vcov_type
+    dummies = bh.gls("y ~ x + C(firm)", data, estimated)
+    assert "iid" in dummies.vcov_type and "biased downward" in dummies.summary().notes[0]
     for terms in ("x:C(firm)", "poly(x, 4) + poly(z, 4)"):  # as many terms, but no unit's own mean
         assert not bh.gls(f"y ~ {terms}", data, estimated).summary().notes
 

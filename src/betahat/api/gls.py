@@ -43,7 +43,7 @@ def gls(
             n x n array or SciPy sparse matrix, or n variances, in the order of the data's rows.
         vcov: As in `ols`, computed on the transformed rows. A robust one guards against a wrong
             model of the errors. The default is `"iid"`; but errors are clustered by unit where
-            `AR1` estimates rho beside unit effects, from under 30 periods a unit.
+            `AR1` estimates rho beside absorbed unit effects, from under 30 periods a unit.
         weights: The column of analytic weights. They divide the variance that `errors` gives.
         freq: The column of frequency weights, where the rows are uncorrelated.
         context: Further names that the formula and a `Variance` may use.
@@ -81,7 +81,7 @@ def fit_with(transform: Transform, option: Vcov | None, problem: Problem) -> Gls
     with naming("gls"):
         estimate, fitted = transform(least_squares(problem))
     if isinstance(fitted, Serial):
-        option = option or gls_ar1.default_vcov(fitted)
+        option = option or gls_ar1.default_vcov(estimate, fitted)
         gls_ar1.check_vcov(estimate, option)
     elif isinstance(fitted, Scedastic):
         warn_of_dropped(fitted.estimate.dependencies)

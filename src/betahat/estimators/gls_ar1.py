@@ -243,9 +243,13 @@ def _has_unit_effects(first: Estimate, chain: _Chain, units: int) -> bool:
     )
 
 
-def default_vcov(serial: Serial) -> Vcov:
-    """Classical errors, unless unit effects bias rho and so would make those too small."""
-    if serial.biased and serial.option.panel:
+def default_vcov(estimate: gls.GlsEstimate, serial: Serial) -> Vcov:
+    """Classical errors, unless absorbed unit effects bias rho and so would make those too small.
+
+    Not so beside unit dummies: a dummy's scores cancel in its own cluster, so clustering would
+    leave it next to no error.
+    """
+    if serial.biased and serial.option.panel and estimate.problem.absorbed >= serial.units:
         return Cluster(serial.option.panel)
     return resolve("iid")
 
