@@ -125,3 +125,17 @@ def test_an_effect_that_is_nearly_nested_is_not_taken_for_dependence():
     data["firm"] = (data.unit // 5 + (data.index % 29 == 0)) % 300
     review = bh.ols("y ~ x | unit + firm", data, weights="w").assumptions()
     assert review.status["random_sample"] == "untestable"
+
+
+def test_durbin_watson_stays_near_two_when_levels_come_in_several_runs():
+    data = panel(10, 1000, [3])
+    data["town"] = data.unit % 10
+    assert abs(bh.ols("y ~ x | town", data, weights="w").diagnostics.durbin_watson() - 2) < 0.12
+    with pytest.raises(bh.OptionError, match="needs 3 rows"):
+        bh.ols("y ~ x | unit", panel(10, lengths=[2])).diagnostics.durbin_watson()
+
+
+def test_many_dummies_do_not_hide_a_variance_that_plainly_changes():
+    data = panel(11, 100, [8])
+    data["y"] = data.z * np.where(data.unit % 2, 1, 10)
+    assert bh.ols("y ~ x + C(unit)", data).assumptions().status["spherical"] == "rejected"

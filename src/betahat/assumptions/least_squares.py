@@ -12,7 +12,7 @@ from betahat.assumptions.logic import rungs
 from betahat.assumptions.verdicts import Finding, Review
 from betahat.estimators.gls_ar1 import lagged_outcome
 from betahat.inference import diagnostics, panels
-from betahat.inference.results import Test
+from betahat.inference.results import Test, chi2_test
 from betahat.variance import Classical, Cluster, resolve
 
 _SMALL = 250  # rows, below which HC3 is the safer robust error (Long and Ervin, 2000)
@@ -69,19 +69,25 @@ def review(case: Case, transformed: bool = False, estimated: bool = False) -> Re
 
 def breusch_pagan(case: Case) -> Test | None:
     """The test of a constant variance, if the fit has a term to test it against."""
-    if _crowded(case):
-        return None
-    return case.attempt(functools.partial(diagnostics.heteroskedasticity, squares=False))
+    test = case.attempt(functools.partial(diagnostics.heteroskedasticity, squares=False))
+    if test is None or not (share := _crowding(case)):
+        return test
+    # Normal errors inflate it by 1 / (1 - share), and heavy tails by up to about the square of
+    # that. Allowing for the worst leaves little power, so only a rejection says anything.
+    stat = test.stat * (1 - share) ** 2
+    test = chi2_test(f"Adjusted {test.name}", test.null, stat, int(test.df[0]))
+    return test if case.rejects(test) else None
 
 
-def _crowded(case: Case) -> bool:
-    """Whether dummies are so many that they would explain squared residuals by construction.
+def _crowding(case: Case) -> float:
+    """Dummies for each row, if so many would explain squared residuals by construction; else 0.
 
     With d of them the statistic is too large by about d^2 / n, and its deviation is sqrt(2 d).
     """
     design = case.estimate.problem.sample.design
     dummies = sum(any(p.categorical for p in design.ingredients[j]) for j in case.estimate.columns)
-    return dummies > 10 and dummies**1.5 > case.estimate.nobs / 3
+    n = case.estimate.nobs
+    return dummies / n if dummies > 10 and dummies**1.5 > n / 3 else 0.0
 
 
 def _linear(case: Case) -> Finding:
@@ -112,7 +118,7 @@ def _strict(case: Case, lagged: str | None) -> Finding:
 
 def _spherical(case: Case, spread: Test | None) -> Finding:
     across = case.correlation()
-    if _crowded(case) and across.status != "rejected":
+    if spread is None and _crowding(case) and across.status != "rejected":
         why = "With so few rows for each dummy the variance cannot be tested. Absorb the factor."
         return Finding("untestable", f"{why} {across.evidence}".strip(), across.tests)
     if spread is None:

@@ -218,9 +218,8 @@ def durbin_watson(estimate: Estimate) -> float:
     """The sum of squared changes between neighbours' residuals, over their sum of squares."""
     residual = _standardising(estimate, "The Durbin-Watson statistic")
     if units := panels.runs(estimate, "The Durbin-Watson statistic"):
-        # Bhargava, Franzini and Narendranathan's panel form, which is again near 2 under the null.
-        steps = np.diff(estimate.problem.collect(lambda block: _scaled(block, residual)))
-        return float(np.square(steps) @ (np.diff(units.codes) == 0)) / estimate.nobs
+        r = estimate.problem.collect(lambda block: _scaled(block, residual))
+        return panels.durbin_watson(units, r, estimate.nobs)
 
     def summarise(block: Block) -> tuple[float, list[float]]:
         r = _scaled(block, residual)

@@ -248,6 +248,27 @@ def runs(estimate: Estimate, test: str) -> Runs | None:
     return units
 
 
+def _check_length(units: Runs, longest: int, lags: int) -> None:
+    if longest < lags + 2:
+        raise OptionError(
+            f"Once its mean is absorbed, a level of {units.name!r} needs {lags + 2} rows to show "
+            f"a correlation up to lag {lags}, and the longest has {longest:,}."
+        )
+
+
+def durbin_watson(units: Runs, r: Floats, nobs: int) -> float:
+    """The squared steps within levels, of residuals whose squares sum to `nobs`; 2 under the null.
+
+    If each level is one run of equal weights, this is Bhargava, Franzini and Narendranathan's form.
+    """
+    sizes, same = np.bincount(units.codes), np.diff(units.codes) == 0
+    copies = nobs - len(r)  # each is a step of zero
+    if not copies:
+        _check_length(units, sizes.max(), 1)
+    pairs = (1 - np.square(np.diff(units.roots)) / 2) @ same + copies
+    return float(np.square(np.diff(r)) @ same / pairs * (1 - len(sizes) / nobs))
+
+
 def serial_correlation(units: Runs, r: Floats, lags: int) -> float:
     """A chi-squared statistic on `lags`, from products of residuals `r` that share a level.
 
@@ -257,11 +278,7 @@ def serial_correlation(units: Runs, r: Floats, lags: int) -> float:
     """
     codes, v = units.codes, units.roots
     sizes = np.bincount(codes)
-    if sizes.max() < lags + 2:
-        raise OptionError(
-            f"Once its mean is absorbed, a level of {units.name!r} needs {lags + 2} rows to show "
-            f"a correlation up to lag {lags}, and the longest has {sizes.max():,}."
-        )
+    _check_length(units, sizes.max(), lags)
     squares = np.bincount(codes, r * r)
     paired, own = np.zeros((lags, len(r))), np.empty((lags, len(sizes)))  # A v, and v'A v by level
     score, pairs = np.empty(lags), np.empty(lags)
