@@ -110,3 +110,14 @@ def test_an_error_whose_square_float64_cannot_hold(data):
     fit = bh.ols("y ~ x", data.assign(x=data.x * 1e100, y=data.y * 1e-100), "HC1")
     expected = bh.ols("y ~ x", data, "HC1").se["x"] * 1e-200
     assert_allclose([fit.se["x"], fit.combine("x").se], expected)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.CollinearityWarning")
+@pytest.mark.parametrize("term", ["born", "C(born)"])
+def test_a_term_that_the_effects_absorbed_does_not_stop_a_prediction(data, term):
+    data = data.assign(born=data.unit // 4)
+    new = data.head(3).assign(born=[0, np.nan, 99], unit=[0, 0, 99])
+    fit, plain = (bh.ols(f"y ~ {right} | unit", data) for right in (f"x + {term}", "x"))
+    assert np.isfinite(plain.predict(new)).tolist() == [True, True, False]
+    for interval in (None, "confidence"):
+        assert_allclose(fit.predict(new, interval), plain.predict(new, interval))

@@ -84,6 +84,7 @@ class Predictor:
     values: EffectValues | None
     # What makes z net of the effects, as the sample's rows are: the centre, and a table a part.
     netting: tuple[Floats, tuple[Floats, ...]] | None
+    unchecked: Predictor | None = None  # for rows that may lack a dropped term
 
     @cached_property
     def _regressors(self) -> list[Node]:
@@ -116,8 +117,10 @@ class Predictor:
         placed = sum(1 + len(effect.slopes) for effect, _, _ in self.effects)
         out = np.full((self._height + placed * (self.spread is not None), rows.count), np.nan)
         if len(present := np.flatnonzero(~absent)):
-            chosen = present if rows.chosen is None else rows.chosen[present]
-            out[:, present] = self._in_pieces(Rows(rows.columns, rows.span, chosen))
+            out[:, present] = self._in_pieces(_among(rows, present))
+        if self.unchecked is not None and len(rest := np.flatnonzero(absent)):
+            found = self.unchecked(_among(rows, rest))
+            out[: len(found), rest] = found
         return out
 
     @property
@@ -183,6 +186,10 @@ class Predictor:
         return codes
 
 
+def _among(rows: Rows, some: Positions) -> Rows:
+    return Rows(rows.columns, rows.span, some if rows.chosen is None else rows.chosen[some])
+
+
 def predictor(estimate: Estimate, covariance: Covariance | None = None) -> Predictor:
     """What predicts from an estimate; with variances if a `covariance` is given."""
     problem = estimate.problem
@@ -207,10 +214,16 @@ def _relations(estimate: Estimate, given: Collection[str] | None) -> tuple[Posit
     if given is not None and checked:
         design = problem.sample.design
         known = {*given, *design.scope.context}
+        kept = {part.node.text for j in estimate.columns for part in design.ingredients[j]}
+        # A factor that was absorbed whole is not read: a level that it never saw would be an error.
         checked = [
             d
             for d in checked
-            if all(known.issuperset(v.columns) for v in design.variables([regressors[d.term]]))
+            if all(
+                known.issuperset(part.node.columns)
+                and (not (d.absorbed and part.categorical) or part.node.text in kept)
+                for part in design.ingredients[regressors[d.term]]
+            )
         ]
     relations = np.zeros((len(problem.names), len(checked)))
     if not checked:
@@ -235,7 +248,7 @@ def opened(
     if compute.effects and estimate.dependencies:
         data = open_table(data, [*compute.columns(), *kept])
         needed, relations = _relations(estimate, data.names)
-        compute = replace(compute, needed=needed, relations=relations)
+        compute = replace(compute, needed=needed, relations=relations, unchecked=compute)
     return compute, compute.open(data, kept)
 
 
