@@ -178,3 +178,11 @@ def test_of_signs_that_are_each_others_products_the_last_is_the_product(data):
     data = data.assign(a=2 * data.female - 1, b=2 * data.married - 1).eval("ab = a * b")
     expected = bh.ols("wage ~ a * b", data).interpret("a")
     assert bh.ols("wage ~ a + b + ab", data).interpret("a") == expected
+
+
+def test_slopes_are_not_quoted_where_another_interaction_moves_them():
+    random = np.random.default_rng(0)
+    (y, x), (a, b) = random.normal(size=(2, 80)), random.integers(2, size=(2, 80))
+    data = {"y": y, "x": x, "a": a, "b": b}
+    assert "against" in bh.ols("y ~ a * b + x", data).interpret("a:b")
+    assert "against" not in bh.ols("y ~ a * b + a * x", data).interpret("a:b")

@@ -39,12 +39,14 @@ class Reader:
         self.dropped = {named[j]: own for j, own in parsed.columns.items() if j not in kept}
         # Indexes, so that reading all of a factor's dummies does not take their number squared.
         self.having: dict[Atom, list[_Column]] = defaultdict(list)
+        self.beside: dict[Atom, set[str]] = defaultdict(set)
         self.shaped: dict[frozenset[tuple[Atom, int]], _Column] = {}
         self.using: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for at, column in enumerate(self.columns):
             self.shaped.setdefault(frozenset(column.monomial.powers.items()), column)
             for atom in column.monomial.powers:
                 self.having[atom].append(column)
+                self.beside[atom].update(other.name for other in column.monomial.powers)
                 for name in atom.uses:
                     self.using[name][atom.name].append(at)
         self.bent = [
@@ -275,7 +277,9 @@ class Reader:
         if any(last in other for other in bent):
             return f"{change} is {gap} {along}, starting from where {_at_zero(first)}"
         main = self.shaped.get(frozenset((atom, 1) for atom in powers if atom != last))
-        if not (main and there) or bent:
+        # With a further interaction, the two slopes would hold only where its variable is 0.
+        further = self.beside[first] - {atom.name for atom in powers}
+        if not (main and there) or bent or further:
             return f"{change} is {gap} {along}"
         return (
             f"{step} is associated with {self._subject()} being "
