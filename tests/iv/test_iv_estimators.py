@@ -63,7 +63,7 @@ def test_gmm_with_effects_has_the_slopes_and_j_of_explicit_dummies():
     data = market(3)
     coef, _, j = Dense(data, ["d", "e"], INSTRUMENTS, ("firm", "year")).gmm()
     fit = bh.iv(ABSORBED, data, method="gmm")
-    assert_allclose([*fit.coef, fit.overid().stat], [*coef[-3:], j], rtol=1e-8)
+    assert_allclose([*fit.coef, fit.overid(adjust=False).stat], [*coef[-3:], j], rtol=1e-8)
     assert "HC1" in fit.vcov_type
 
 

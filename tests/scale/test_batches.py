@@ -37,6 +37,7 @@ def test_batches_are_the_residuals_in_pieces(model, streamed, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "duckdb"])
+@pytest.mark.filterwarnings("ignore:This prediction interval is for a row of weight 1")
 def test_files_hold_what_the_batches_do(kind, tmp_path):
     data = stream(kind, DATA, tmp_path / "data")
     fitted = fit("factor", data)
