@@ -29,6 +29,8 @@ RESULTS = Path(__file__).parent / "results"
 RSCRIPT = os.environ.get("RSCRIPT") or shutil.which("Rscript")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 BUDGET = 1.0  # seconds of repeats for one contender
+ROUNDS = 4  # the host is slow for seconds at a time, so quick contenders take turns
+QUICK = 1.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,14 @@ class Timing:
     answer: Any
 
 
-def timed(run: Callable[[], Any]) -> Timing:
-    """The best of several runs. The first warms up, and counts only if it is the best."""
+def timed(run: Callable[[], Any], rounds: int = 1) -> Timing:
+    """The best of several runs. The first warms up, and counts only if it is the best.
+
+    The runs take the share of the budget that one of several `rounds` has.
+    """
     best, spent, runs = np.inf, 0.0, 0
     with warnings.catch_warnings(action="ignore"):
-        while runs < 2 or (spent < BUDGET and runs < 200):
+        while runs < 2 or (spent < BUDGET / rounds and runs < 200):
             if best > 0.05:
                 gc.collect()
             start = time.perf_counter()
@@ -110,19 +115,24 @@ def race(
     more than `rtol` is marked in the table, and the race goes on. `larger` is betahat's same work
     at ten times the size.
     """
-    mine = timed(ours)
+    mine, again = timed(ours, ROUNDS), {"betahat": ours}
     seconds, differences = {"betahat": mine.seconds}, {}
     for name, run in peers.items():
         if run is None or (options().peers and name.split()[0] not in [*options().peers, against]):
             continue
         try:
-            theirs = run() if hasattr(run, "times_itself") else timed(run)
+            theirs = run() if hasattr(run, "times_itself") else timed(run, ROUNDS)
         except (ImportError, RuntimeError, MemoryError) as error:
             print(f"  {name} did not run: {error}", file=sys.stderr)
             continue
         seconds[name], differences[name] = theirs.seconds, difference(mine.answer, theirs.answer)
+        again |= {} if hasattr(run, "times_itself") else {name: run}
+    for _ in range(ROUNDS - 1):
+        for name, run in again.items():
+            if seconds[name] < QUICK:
+                seconds[name] = min(seconds[name], timed(run, ROUNDS).seconds)
     differing = {name: gap for name, gap in differences.items() if not gap <= rtol}
-    growth = None if larger is None else timed(larger).seconds / mine.seconds
+    growth = None if larger is None else timed(larger).seconds / seconds["betahat"]
     record(area, work, seconds, "s", target, against, note, differing, growth)
 
 
