@@ -27,7 +27,7 @@ import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
 RSCRIPT = os.environ.get("RSCRIPT") or shutil.which("Rscript")
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+CORES = os.process_cpu_count()
 BUDGET = 1.0  # seconds of repeats for one contender
 ROUNDS = 4  # the host is slow for seconds at a time, so quick contenders take turns
 QUICK = 1.0  # seconds

@@ -132,7 +132,10 @@ def one_effect(paths: list[str]) -> None:
 
 
 def duckreg(paths: list[str]) -> None:
-    """duckreg sums rows by their regressors, so it applies where those take few values."""
+    """duckreg sums rows by their regressors, so it applies where those take few values.
+
+    It needs duckdb<2, so run this row alone after installing that.
+    """
 
     def ours() -> tuple[np.ndarray, np.ndarray]:
         fit = bh.ols("y ~ I(year - 2010) + I(firm > 50000)", paths, vcov="HC1")

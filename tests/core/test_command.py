@@ -21,9 +21,6 @@ def test_the_main_job_loads_nothing_heavy(wage1_path):
     assert line.split()[1:3] == ["0.085734", "0.007216"]
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pandas" in loaded
-    # In older SciPy, scipy.special itself loads scipy.sparse.
-    probe = [sys.executable, "-c", "import sys, scipy.special; print(*sys.modules)"]
-    loaded -= set(subprocess.check_output(probe, text=True).split())
     assert not loaded & {"numba", "matplotlib", "scipy.stats", "scipy.sparse", "formulaic"}
 
 

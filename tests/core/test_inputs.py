@@ -179,10 +179,7 @@ def test_later_changes_to_a_frame_change_nothing(rows):
     fit, wanted = bh.ols(FORMULA, frame), bh.ols(FORMULA, frame.copy())
     frame.loc[:, "x"] = 0.0
     frame.iloc[0] = frame.iloc[1]
-    try:
-        pd.testing.assert_series_equal(fit.resid, wanted.resid)
-    except bh.DataError:  # before pandas 3, a write reaches the memory that the fit reads
-        assert rows == SIZES[1] and pd.__version__ < "3"
+    pd.testing.assert_series_equal(fit.resid, wanted.resid)
 
 
 CHANGES = {

@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.numerics.arrays import Codes, Floats, frozen, product
 from betahat.numerics.threads import map_ordered
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -146,6 +142,6 @@ def split(effect: Effect, counts: NDArray[np.uint32], weights: Floats | None) ->
     return parts
 
 
-def for_each(work: Callable[[T], R], items: Sequence[T], nobs: int) -> list[R]:
+def for_each[T, R](work: Callable[[T], R], items: Sequence[T], nobs: int) -> list[R]:
     """`work` on each item, on threads if passes over `nobs` rows are long enough to gain."""
     return list((map_ordered if nobs >= _THREADED_ROWS else map)(work, items))

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,6 @@ from betahat.absorb import graph_kernels, level_kernels, row_kernels
 from betahat.absorb.effects import NONE, Part, Tally, aligned, reciprocal, unsigned
 from betahat.numerics.arrays import Floats, frozen
 from betahat.numerics.threads import map_ordered
-
-T = TypeVar("T")
 
 _ROWS_PER_CHUNK = 1 << 18  # the least that is worth a thread
 _MOST_CHUNKS = 16
@@ -260,7 +258,7 @@ class Grouped:
         rows = np.array([self.nobs * i // count for i in range(count + 1)], dtype=np.uint32)
         return list(itertools.pairwise(np.searchsorted(self.starts, rows).tolist()))
 
-    def each(self, work: Callable[[tuple[int, int]], T]) -> list[T]:
+    def each[T](self, work: Callable[[tuple[int, int]], T]) -> list[T]:
         """`work` on spans of groups that cover them all."""
         return list(map_ordered(work, self.spans(0)))
 

@@ -111,7 +111,7 @@ def _start(given: Any, levels: list[Any], references: list[Any]) -> Any:
                 return stamp.date()
             zone = levels[0].tzinfo
             return stamp if zone and stamp.tzinfo else stamp.tz_localize(zone)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise OptionError(f"`start` is a period such as {levels[-1]}; got {given!r}.") from None
     if not dated and levels[0] < 0:
         return 0

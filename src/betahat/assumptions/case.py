@@ -50,7 +50,7 @@ class Case:
         """A test, or None if this fit leaves it nothing to test."""
         try:
             test = run(self.estimate) if self.has_residuals else None
-        except (DataError, OptionError):
+        except DataError, OptionError:
             return None
         return test if test is not None and np.isfinite(test.pvalue) else None
 

@@ -100,12 +100,12 @@ def parse_expression(text: str, context: frozenset[str] = frozenset()) -> Node:
         with warnings.catch_warnings(action="ignore"):  # of escapes in strings
             code = " ".join(source).replace("\0 \0", "").replace("\0", "")
             tree = ast.parse(code, mode="eval").body
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         raise FormulaError(
             f"Cannot read {brief(text)}. Look for a missing operator or comma, and put a column "
             "name that has spaces or signs in `backticks`."
         ) from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise _too_deep(text) from None
     _restore(tree, names, text)
     return _convert(tree, context)

@@ -24,7 +24,7 @@ from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Floats
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.periods import Periods, Step, periods
-from betahat.sources.base import Lazy, Rows, S, Source, total
+from betahat.sources.base import Lazy, Rows, Source, total
 from betahat.sources.columns import Column
 
 COMPILED_CELLS = 2**18  # past this many numbers the kernels are several times as fast as NumPy
@@ -127,14 +127,14 @@ class Sample:
             return encoder.block(self.source.head(count))
         return self.source.probe(count, lambda rows: _quantiles(encoder.block(rows)))
 
-    def fold(self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
+    def fold[S](self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
         """Summarise runs of blocks and add the summaries; see `Source.fold`."""
         if self._only is not None:
             return summarise((self._only,))
         encoder = self.encoder
         return self.source.fold(lambda run: summarise(encoder.blocks(run)), least_rows)
 
-    def reduce(self, summarise: Callable[[Block], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Block], S]) -> S:
         """Summarise each block, and add the summaries in order."""
         return self.fold(lambda run: total(map(summarise, run)))
 

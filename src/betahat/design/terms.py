@@ -88,7 +88,7 @@ def _tree(outline: list[str], text: str, intercept: bool) -> Any:
     source = " ".join("dot" if word == "." else word for word in outline)
     try:
         return DefaultFormulaParser(include_intercept=intercept).get_ast(source)
-    except (FormulaicError, ValueError, IndexError):
+    except FormulaicError, ValueError, IndexError:
         raise FormulaError(
             f"Cannot read {brief(text)}: an operator lacks a term on one side. Add or remove one."
         ) from None

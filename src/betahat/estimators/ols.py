@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from betahat.design.design import Model
 from betahat.moments.estimate import Dependency, Estimate, dependencies
 from betahat.moments.problem import Problem
 from betahat.numerics.arrays import Positions
-
-E = TypeVar("E", bound=Estimate)
 
 
 def least_squares(
@@ -60,7 +57,7 @@ def least_squares(
     return estimate if estimate.ss_resid else without_rounding(estimate)
 
 
-def without_rounding(exact: E) -> E:
+def without_rounding[E: Estimate](exact: E) -> E:
     """An exact fit, with zero for each coefficient that is only rounding.
 
     Its standard error is zero, so it would otherwise be infinitely significant.

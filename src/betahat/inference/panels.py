@@ -264,7 +264,7 @@ def durbin_watson(units: Runs, r: Floats, nobs: int) -> float:
     sizes, same = np.bincount(units.codes), np.diff(units.codes) == 0
     copies = nobs - len(r)  # each is a step of zero
     if not copies:
-        _check_length(units, sizes.max(), 1)
+        _check_length(units, int(sizes.max()), 1)
     pairs = (1 - np.square(np.diff(units.roots)) / 2) @ same + copies
     return float(np.square(np.diff(r)) @ same / pairs * (1 - len(sizes) / nobs))
 
@@ -278,7 +278,7 @@ def serial_correlation(units: Runs, r: Floats, lags: int) -> float:
     """
     codes, v = units.codes, units.roots
     sizes = np.bincount(codes)
-    _check_length(units, sizes.max(), lags)
+    _check_length(units, int(sizes.max()), lags)
     squares = np.bincount(codes, r * r)
     paired, own = np.zeros((lags, len(r))), np.empty((lags, len(sizes)))  # A v, and v'A v by level
     score, pairs = np.empty(lags), np.empty(lags)

@@ -83,7 +83,7 @@ def wald(values: Floats, gradients: Floats, covariance: Covariance, null: str) -
         spread = np.linalg.eigvalsh(matrix)
         if spread[0] > _SINGULAR * spread[-1]:
             turned = np.linalg.solve(triangle.T, values)
-            stat = turned @ np.linalg.solve(matrix, turned) / count
+            stat = float(turned @ np.linalg.solve(matrix, turned)) / count
     if covariance.wishart_dof is None:
         return f_test("Wald test", null, stat, count, np.min(covariance.dof).item())
     # The approximate Hotelling test of Pustejovsky and Tipton (2018).

@@ -15,7 +15,7 @@ from betahat.numerics import products
 from betahat.numerics.arrays import Floats
 from betahat.numerics.block import Block, Coded
 from betahat.numerics.extended import Extended
-from betahat.sources.base import ByRow, S, total
+from betahat.sources.base import ByRow, total
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +66,12 @@ class Columns:
         )
         return replace(self.netting, parts=parts)
 
-    def fold(self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
+    def fold[S](self, summarise: Callable[[Iterable[Block]], S], least_rows: int = 0) -> S:
         """Summarise runs of blocks and add the summaries; see `Source.fold`."""
         netting = self.portable
         return self.sample.fold(lambda run: summarise(map(netting, run)), least_rows)
 
-    def reduce(self, summarise: Callable[[Block], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Block], S]) -> S:
         """Summarise each block, and add the summaries in order."""
         return self.fold(lambda run: total(map(summarise, run)))
 

@@ -10,12 +10,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from betahat.errors import OptionError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _local = threading.local()
 
@@ -29,12 +26,10 @@ def thread_count() -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise OptionError(f"BETAHAT_THREADS is {setting!r}. Set it to a whole number from 1.")
         return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def map_ordered(
+def map_ordered[T, R](
     work: Callable[[T], R], items: Iterable[T], stop: threading.Event | None = None
 ) -> Iterator[R]:
     """`map` on threads. Results come in order, and only a few items are taken ahead of them.
@@ -60,7 +55,7 @@ def map_ordered(
         wait([future for future in pending if not future.cancel()])
 
 
-def _next_result(pending: deque[Future[R]]) -> R:
+def _next_result[R](pending: deque[Future[R]]) -> R:
     result = pending[0].result()  # it stays in `pending` if Ctrl-C comes first
     pending.popleft()
     return result

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,8 @@ from betahat.numerics.arrays import Codes, Mask, Positions
 from betahat.numerics.block import Picked
 from betahat.sources.columns import Column, Kind, numbers
 
-S = TypeVar("S")
 
-
-class Lazy(Mapping[str, S]):
+class Lazy[S](Mapping[str, S]):
     """Values by name, each made when it is first asked for."""
 
     def __init__(self, names: Collection[str], make: Callable[[str], S]) -> None:
@@ -198,23 +196,23 @@ class Source(ABC):
         """Around long work. A stream shows its time, and names it if it finds no room."""
         return nullcontext()
 
-    def probe(self, count: int, summarise: Callable[[Rows], S]) -> S:
+    def probe[S](self, count: int, summarise: Callable[[Rows], S]) -> S:
         """Summarise up to `count` early rows, wherever they are."""
         return summarise(self.head(count))
 
     @abstractmethod
-    def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
+    def fold[S](self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
         """Summarise runs of consecutive blocks, and add the summaries in order with `add`.
 
         A run has about `least_rows` rows or more, so that a large summary is made seldom.
         """
 
     @abstractmethod
-    def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
+    def each[S](self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         """Each block's labels and its result, in order, with only a few blocks taken ahead."""
 
     @abstractmethod
-    def where(
+    def where[S](
         self,
         choose: Callable[[Rows], tuple[Mask | None, S]],
         wanted: Mapping[str, Labels] | None = None,
@@ -261,7 +259,7 @@ class Source(ABC):
     def widen(self, names: Sequence[str], identifiers: Collection[str] = ()) -> Source:
         """Add further columns of the table, for the same rows."""
 
-    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Rows], S]) -> S:
         """Summarise each block, and add the summaries in order."""
         return self.fold(lambda run: total(map(summarise, run)))
 
@@ -301,7 +299,7 @@ def add(first: Any, second: Any) -> Any:
     return first
 
 
-def total(summaries: Iterable[S]) -> S:
+def total[S](summaries: Iterable[S]) -> S:
     """The sum, in order, of one or more summaries."""
     remaining = iter(summaries)
     result = next(remaining)

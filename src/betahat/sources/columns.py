@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from pandas.api.extensions import ExtensionArray
 from betahat.numerics.arrays import Mask
 
 # Arrow data is wrapped, uncopied, in pandas' ArrowExtensionArray. Only NumPy's may be 2-D.
-Column: TypeAlias = NDArray[Any] | ExtensionArray
+type Column = NDArray[Any] | ExtensionArray
 Kind = Literal["number", "text", "category", "time", "other"]
 
 _MANY_STRINGS = 2**14

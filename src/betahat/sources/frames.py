@@ -13,14 +13,12 @@ from betahat.errors import DataError
 from betahat.sources.columns import Column, from_arrow, from_pandas
 from betahat.sources.memory import SMALL_CELLS, MemoryTable
 
-_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-
 
 class PandasTable(MemoryTable):
-    """A pandas frame as it is now: from pandas 3 on, a later write to it makes a copy."""
+    """A pandas frame as it is now: a later write to it makes a copy."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame.copy(deep=not _COPY_ON_WRITE and frame.size <= SMALL_CELLS)
+        self.frame = frame.copy(deep=False)
         self.names = _names(frame.columns)
         self.index = self.frame.index
         levels = (name for name in self.index.names if isinstance(name, str))

@@ -59,7 +59,7 @@ def _read(label: Any, kind: Kind) -> Any:
             return int(label.lower() == "true")
         number = Decimal(int(label) if isinstance(label, bool) else str(label))
         return int(number) if number.adjusted() < 100 and number == int(number) else float(number)
-    except (ValueError, TypeError, ArithmeticError):
+    except ValueError, TypeError, ArithmeticError:
         return label
 
 

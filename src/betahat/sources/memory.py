@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from betahat.errors import DataError, listing
 from betahat.numerics.arrays import Codes, Mask
 from betahat.numerics.threads import map_ordered, single_blas
-from betahat.sources.base import Labels, Rows, S, Source, Table, total
+from betahat.sources.base import Labels, Rows, Source, Table, total
 from betahat.sources.columns import Column, Kind, as_labels, kind_of, private_copies, private_copy
 from betahat.sources.identifiers import Identifier, factorise
 
@@ -30,7 +30,7 @@ def block_rows(width: int) -> int:
     return min(2 * BLOCK_ROWS, max(2**21 // max(width, 1) // 256, 32) * 256)
 
 
-def on_one_blas(compute: Callable[[Rows], S]) -> Callable[[Rows], S]:
+def on_one_blas[S](compute: Callable[[Rows], S]) -> Callable[[Rows], S]:
     """`compute` with BLAS held to one thread. An iterator cannot hold it while it is suspended."""
 
     def limited(rows: Rows) -> S:
@@ -151,7 +151,7 @@ class MemorySource(Source):
     def whole(self, purpose: str) -> Rows:
         return self._rows(0, len(self._starts) - 1)
 
-    def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
+    def fold[S](self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
         if self.length <= self.step:
             return summarise((self._rows(0, 1),))
         blocks = self._blocks
@@ -176,13 +176,13 @@ class MemorySource(Source):
         self.reduce(write)
         return out
 
-    def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
+    def each[S](self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         index = self.index
         results = map_ordered(on_one_blas(compute), (self._rows(b, b + 1) for b in self._blocks))
         for b, result in zip(self._blocks, results):
             yield index[self._starts[b] : self._starts[b + 1]], result
 
-    def where(
+    def where[S](
         self,
         choose: Callable[[Rows], tuple[Mask | None, S]],
         wanted: Mapping[str, Labels] | None = None,

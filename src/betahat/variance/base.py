@@ -7,7 +7,6 @@ import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from betahat.errors import OptionError, warn
 from betahat.moments.estimate import Estimate
 from betahat.numerics.arrays import Floats
 from betahat.sources.streams.budget import naming
-
-V = TypeVar("V", bound="Vcov")
 
 _CANCELLED = 1e-18  # of the classical variance: the square of the error that absorbing may leave
 
@@ -98,7 +95,9 @@ class Vcov(ABC):
         return self.compute(estimate).core
 
 
-def named(compute: Callable[[V, Estimate], Covariance]) -> Callable[[V, Estimate], Covariance]:
+def named[V: Vcov](
+    compute: Callable[[V, Estimate], Covariance],
+) -> Callable[[V, Estimate], Covariance]:
     """Have `compute` name its option, when streamed data has no room for what it must hold."""
 
     @functools.wraps(compute)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from betahat.variance.grams import cluster_grams, sums_cheaply
 from betahat.variance.grouping import TooLarge, Unsettled, nested_effects
 from betahat.variance.satterthwaite import Gathered, Reach
 from betahat.variance.sums import in_rows
-
-T = TypeVar("T")
 
 _BATCH_CELLS = 2**16
 _KEPT_CELLS = 2**23  # the most that a fit keeps, so that a later test needs no pass over the data
@@ -151,14 +149,14 @@ def _cuts(
     yield cutter
 
 
-def _settled(cuts: Iterator[_Clusters], work: Callable[[_Clusters], T]) -> T:
+def _settled[T](cuts: Iterator[_Clusters], work: Callable[[_Clusters], T]) -> T:
     """`work` on the first form of the clusters that can do it."""
     while True:
         with suppress(Unsettled):
             return work(next(cuts))
 
 
-def _each(estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> list[T]:
+def _each[T](estimate: Estimate, work: Callable[[Any], T], batches: list[Any]) -> list[T]:
     if estimate.problem.sample.rows < _THREADED_ROWS:
         return list(map(work, batches))
     with single_blas():

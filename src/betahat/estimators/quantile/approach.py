@@ -185,7 +185,7 @@ def _smooth(
         length, u, sides = found
         total += length * step
         damping = min(damping / length, 1.0)
-        if settled := most > 1 and max(length, 0.5) * abs(move).max() < 1:
+        if settled := most > 1 and max(length, 0.5) * float(abs(move).max()) < 1:
             break
     return total, u * unit, settled
 

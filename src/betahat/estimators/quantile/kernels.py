@@ -86,7 +86,7 @@ def _uniform(position: int, stream: int) -> float:
     z += np.uint64(stream + 1) * np.uint64(0xD1B54A32D192ED03)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (np.int64(z >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[return-value]
+    return (np.int64(z >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @kernel

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from betahat.moments.problem import Problem
 from betahat.numerics.block import Block
-from betahat.sources.base import S
-
-R = TypeVar("R")
 
 # For each pass that it needs, a job yields what to make of a block, and is sent the sum over all.
-Job = Generator[Callable[[Block], Any], Any, R]
+type Job[R] = Generator[Callable[[Block], Any], Any, R]
 
 
-class Passes(Generic[R]):
+class Passes[R]:
     """Passes over a problem, on each of which the unfinished jobs ride along."""
 
     def __init__(self, problem: Problem, jobs: Iterable[Job[R]] = ()) -> None:
@@ -23,7 +20,7 @@ class Passes(Generic[R]):
         self.wanted = {j: next(job) for j, job in enumerate(self.jobs)}
         self.results: dict[int, R] = {}
 
-    def reduce(self, summarise: Callable[[Block], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Block], S]) -> S:
         """`Problem.reduce`."""
         riders, self.wanted = self.wanted, {}
         each = (summarise, *riders.values())

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from betahat.estimators.quantile import arrow
 from betahat.numerics.arrays import Codes, Floats, Positions
-
-S = TypeVar("S")
 
 LEAST_REACH = 1e-150  # that of a row of zeros, so that residual / reach stays a number
 WHOLE = 20_000  # rows up to which a fit works on all of them at once
@@ -227,7 +225,7 @@ class Table(Protocol):
     def level(self) -> Floats:
         """The coefficients, (k,), that come nearest to raising every fitted value by 1."""
 
-    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Rows], S]) -> S:
         """One pass: the sum, in row order, of the summaries of all blocks."""
 
     def thinned(self, stride: int) -> Rows | None:

@@ -9,7 +9,7 @@ is the case pull = (tau - 1/2) sum cost_i x_i, and rows whose residuals have a k
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ NUDGE = 1e-8
 MOST_ROUNDS = 40
 SLACK = 4.0  # times a point's blur, within which the proof takes a row for tied
 FLAT = -4.0  # a `strain` above this may be that of a level edge
-
-F = TypeVar("F", float, Floats)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +77,7 @@ class Program:
         return cls(rows, (tau - 0.5) * rows.total, compiled, rounding(rows.push, len(rows)))
 
 
-def rounding(push: F, count: int = 1) -> F:
+def rounding[F: (float, Floats)](push: F, count: int = 1) -> F:
     """The rounding in a sum of cost_i x_i, from `Rows.push`. Over `count` like terms it grows."""
     return 8 * EPSILON * max(1.0, count**0.5 / 8) * push
 

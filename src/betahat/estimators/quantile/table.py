@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.estimators.quantile.approach import WIDE
 from betahat.estimators.quantile.passes import Passes
-from betahat.estimators.quantile.rows import Regressors, Rows, S, one_in, stack
+from betahat.estimators.quantile.rows import Regressors, Rows, one_in, stack
 from betahat.moments.estimate import Estimate
 from betahat.numerics import products
 from betahat.numerics.arrays import Codes, Floats, Positions
@@ -169,7 +169,7 @@ class ProblemTable:
             level[0] = 1 / self.coordinates.directions[0, 0]
         return level
 
-    def reduce(self, summarise: Callable[[Rows], S]) -> S:
+    def reduce[S](self, summarise: Callable[[Rows], S]) -> S:
         rows = self.coordinates.rows
         return self.passes.reduce(lambda block: total(map(summarise, rows(block))))
 

@@ -316,7 +316,7 @@ def _multiples(kd: Multiples, ky: Multiples | None) -> list[tuple[float, float]]
         )
         if np.isfinite(pairs).all() and (pairs >= 0).all():
             return list(zip(*pairs.tolist()))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise OptionError(
         "`kd` and `ky` are positive numbers, or lists of them of one length; got "

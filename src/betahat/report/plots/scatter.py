@@ -24,9 +24,8 @@ def points(
 ) -> None:
     """Rows as dots, whose areas follow their weights and which fade as they grow many."""
     many = len(x)
-    area = np.interp(many, [30, 500, 2000], [26, 13, 7])
-    if weights is not None:
-        area = area * np.clip(weights / weights.mean(), 0.15, 12)
+    shares = 1.0 if weights is None else np.clip(weights / weights.mean(), 0.15, 12)
+    area = shares * np.interp(many, [30, 500, 2000], [26, 13, 7])
     ax.scatter(
         x,
         y,

@@ -86,7 +86,7 @@ class Stored:
         self.check()
         try:
             yield
-        except (BetahatError, MemoryError):
+        except BetahatError, MemoryError:
             self.check()
             raise
         except Exception as error:  # each library has its own exceptions for a broken file

@@ -182,7 +182,7 @@ def _check(file: File) -> None:
     if file.encoding is not None:
         try:
             "".encode(file.encoding)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise OptionError(
                 f"encoding={file.encoding!r} is not known. Use a name such as 'utf-8' or 'cp1250'."
             ) from None

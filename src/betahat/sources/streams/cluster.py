@@ -20,7 +20,6 @@ from dask.dataframe.utils import meta_nonempty
 from dask.delayed import Delayed, delayed
 
 from betahat.errors import BetahatError, DataError, listing
-from betahat.sources.base import S
 from betahat.sources.columns import Column, Kind, from_pandas, kind_of
 from betahat.sources.files.options import COMPRESSED, EXTENSIONS
 from betahat.sources.streams import progress, worker
@@ -118,7 +117,7 @@ class _DaskScan(Scan):
         own = {part: [a[starts[part] : starts[part + 1]] for a in arrays] for part in parts}
         return [run(job, part, self._partition(part), starts[part], *own[part]) for part in parts]
 
-    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
+    def fold[S](self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
         level = leaves = self._tasks(task, parts)
         add = delayed(worker.add, name="betahat-add")
         while len(level) > 1:
@@ -129,7 +128,7 @@ class _DaskScan(Scan):
         self._verify(receipts)
         return result
 
-    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
+    def each[S](self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
         work = task.work
         tasks = self._tasks(Task(task.recipe, lambda run: list(work(run))), parts)
         with self.progress.bar(len(parts), "partitions") as advance:
@@ -140,7 +139,7 @@ class _DaskScan(Scan):
                     yield from results
                     advance(1)
 
-    def early(self, task: Task[S], part: int) -> S:
+    def early[S](self, task: Task[S], part: int) -> S:
         ((receipts, result),) = self._compute(self._tasks(task, [part]), [part])
         self._verify(receipts)
         return result
@@ -156,7 +155,7 @@ class _DaskScan(Scan):
             return _compute(tasks, watched, advance)
         except worker.Unlike as fault:
             raise DataError(f"{self._named(fault.args[0])} {fault.args[1]}") from None
-        except (BetahatError, MemoryError, CancelledError):
+        except BetahatError, MemoryError, CancelledError:
             raise
         except Exception as error:
             # A fault of the cluster is no fault of the data, and asking again might do more harm.

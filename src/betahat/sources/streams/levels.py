@@ -40,7 +40,7 @@ def keys_of(column: Column) -> Keys:
         return Keys(_number_keys(numbers(column)))
     try:
         array = pa.array(column)
-    except (pa.ArrowException, OverflowError):  # objects of several types, or huge integers
+    except pa.ArrowException, OverflowError:  # objects of several types, or huge integers
         array = pa.array(map(repr, column), pa.large_string())
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()

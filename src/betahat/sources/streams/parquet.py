@@ -112,7 +112,7 @@ class _ParquetScan(scan.LocalScan):
         }
 
     @functools.cached_property
-    def sizes(self) -> Sequence[int]:  # type: ignore[override]
+    def sizes(self) -> Sequence[int]:
         return [part.rows for part in self.table.parts]
 
     def widen(self, names: Sequence[str], identifiers: Collection[str]) -> scan.Scan:

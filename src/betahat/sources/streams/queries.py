@@ -67,7 +67,7 @@ class Query(Stream):
                     count += table.num_rows
                     yield table
                     advance(table.num_rows)
-        except (BetahatError, MemoryError):
+        except BetahatError, MemoryError:
             raise
         except Exception as error:  # each library has its own exceptions
             if (

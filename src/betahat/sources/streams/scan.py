@@ -8,24 +8,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from betahat.numerics.threads import map_ordered, single_blas
-from betahat.sources.base import Batch, Rows, S, total
+from betahat.sources.base import Batch, Rows, total
 from betahat.sources.columns import Column, Kind
 from betahat.sources.streams.progress import Progress
 from betahat.sources.streams.steps import Recipe
-
-T = TypeVar("T")
 
 PART_ROWS = 2**19  # parts of about this size repay opening a file, and keep all threads busy
 TINY_ROWS = 2**11  # the time for such a part is all Python's, and threads would only take turns
 
 
 @dataclass(frozen=True, eq=False)
-class Task(Generic[S]):
+class Task[S]:
     """What a pass does with the batches of some parts."""
 
     recipe: Recipe
@@ -58,15 +55,15 @@ class Scan(ABC):
         """The same rows in the same parts, with these further columns."""
 
     @abstractmethod
-    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
+    def fold[S](self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
         """Run `task` on runs of parts, and add the results in order. A part has a batch or more."""
 
     @abstractmethod
-    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
+    def each[S](self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
         """All that `task` yields for each part, in order, with only a few parts taken ahead."""
 
     @abstractmethod
-    def early(self, task: Task[S], part: int) -> S:
+    def early[S](self, task: Task[S], part: int) -> S:
         """Run `task`, which may stop after a few rows, on one part."""
 
     def stand_ins(self, count: int) -> dict[str, Column]:
@@ -108,7 +105,7 @@ class LocalScan(Scan):
         edges = sorted({0, *cuts.tolist(), len(parts)})
         return [parts[a:b] for a, b in itertools.pairwise(edges)]
 
-    def _map(
+    def _map[T, S](
         self, work: Callable[[T], S], items: Sequence[T], stop: threading.Event
     ) -> Iterator[S]:
         if sum(self.sizes) <= TINY_ROWS * len(self.sizes):
@@ -126,7 +123,7 @@ class LocalScan(Scan):
                 yield batch
                 advance(len(batch.index))
 
-    def fold(self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
+    def fold[S](self, task: Task[S], parts: Sequence[int], least_rows: int = 0) -> S:
         self.check()
         stop, runs = threading.Event(), self._runs(parts, least_rows)
         rows = sum(self.sizes[part] for part in parts)
@@ -139,7 +136,7 @@ class LocalScan(Scan):
         self.check()
         return result
 
-    def each(self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
+    def each[S](self, task: Task[Iterable[S]], parts: Sequence[int]) -> Iterator[S]:
         self.check()
         stop, sizes = threading.Event(), [self.sizes[part] for part in parts]
         with self.progress.bar(sum(sizes), "rows") as advance:
@@ -152,5 +149,5 @@ class LocalScan(Scan):
                     yield from results
         self.check()
 
-    def early(self, task: Task[S], part: int) -> S:
+    def early[S](self, task: Task[S], part: int) -> S:
         return task(self.batches(part))

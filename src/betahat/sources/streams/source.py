@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from betahat.numerics.arrays import Codes, Mask
-from betahat.sources.base import Batch, Labels, Lazy, Rows, S, Source, Table
+from betahat.sources.base import Batch, Labels, Lazy, Rows, Source, Table
 from betahat.sources.columns import Column, Kind, from_pandas
 from betahat.sources.identifiers import Identifier
 from betahat.sources.memory import MemorySource, MemoryTable, block_rows, on_one_blas
@@ -104,23 +104,23 @@ class StreamSource(Source):
         parts = [part for part, count in enumerate(kept) if count] or [0]
         return Recipe(self.steps, starts, {} if self.remote else dict(self.held)), parts
 
-    def fold(self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
+    def fold[S](self, summarise: Callable[[Iterable[Rows]], S], least_rows: int = 0) -> S:
         recipe, parts = self._plan()
         return self.scan.fold(Task(recipe, summarise), parts, least_rows)
 
-    def _each(self, compute: Callable[[Rows], S]) -> Iterator[S]:
+    def _each[S](self, compute: Callable[[Rows], S]) -> Iterator[S]:
         recipe, parts = self._plan()
         return self.scan.each(Task(recipe, functools.partial(map, on_one_blas(compute))), parts)
 
-    def each(self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
+    def each[S](self, compute: Callable[[Rows], S]) -> Iterator[tuple[pd.Index, S]]:
         return self._each(lambda rows: (_labels(rows), compute(rows)))
 
-    def probe(self, count: int, summarise: Callable[[Rows], S]) -> S:
+    def probe[S](self, count: int, summarise: Callable[[Rows], S]) -> S:
         if not self.remote:
             return summarise(self.head(count))
         return self._early(lambda rows: summarise(rows.part(slice(count))))
 
-    def _early(self, compute: Callable[[Rows], S]) -> S:
+    def _early[S](self, compute: Callable[[Rows], S]) -> S:
         recipe, parts = self._plan()
         return self.scan.early(Task(recipe, lambda run: compute(next(run))), parts[0])
 
@@ -137,7 +137,7 @@ class StreamSource(Source):
 
     # Choosing rows, and coding them
 
-    def where(
+    def where[S](
         self,
         choose: Callable[[Rows], tuple[Mask | None, S]],
         wanted: Mapping[str, Labels] | None = None,
@@ -149,7 +149,7 @@ class StreamSource(Source):
         others = {key: levels for key, levels in self.levels.items() if key != name}
         return replace(self, levels=others)._sifted(lambda rows: (None, 0), {name: values}, {})[0]
 
-    def _sifted(
+    def _sifted[S](
         self,
         choose: Callable[[Rows], tuple[Mask | None, S]],
         wanted: Mapping[str, Labels],

@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -25,7 +25,7 @@ from betahat.sources.streams.scan import LocalScan
 
 HELD_BYTES = 2**25  # a spool stays in memory up to this size
 
-Entry: TypeAlias = pa.ChunkedArray | tuple[int, int]  # values, or their offset and length in a file
+type Entry = pa.ChunkedArray | tuple[int, int]  # values, or their offset and length in a file
 
 
 class Spool:
@@ -131,7 +131,7 @@ class SpoolScan(LocalScan):
         )
 
     @functools.cached_property
-    def sizes(self) -> Sequence[int]:  # type: ignore[override]
+    def sizes(self) -> Sequence[int]:
         return [piece.rows for piece in self.pieces]
 
     def check(self) -> None:
