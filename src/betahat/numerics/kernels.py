@@ -99,19 +99,21 @@ def _load_any(column: Any, first: int, count: int, centre: float, to: Floats) ->
 def _load(columns: Any, centre: Floats, first: int, count: int, tile: Floats, watch: bool) -> Any:
     """Fill the tile. If `watch`, returns a hash of the values and of where they stand."""
     digest, salt = np.uint64(0), np.uint64(2 * first + 1)
-    one, base = spread(1.0, WIDEST), np.intp(tile.ctypes.data)
+    one, base = spread(1.0, 8), np.intp(tile.ctypes.data)
     for j in range(columns.shape[0]):
-        row = base + j * _ROW
+        row, state = base + j * _ROW, spread(0.0, 8)
+        hashed = watch and columns[j, 2] != DUMMY
         if columns[j, 2] == FLOAT64 and columns[j, 1] == 8 and not columns[j, 4] and count == TILE:
-            at, shift = columns[j, 0] + 8 * first, spread(-centre[j], WIDEST)
-            for t in range(0, 8 * TILE, 8 * WIDEST):
-                write(row + t, multiply_add(lanes(at + t, WIDEST), one, shift))
+            at, shift = columns[j, 0] + 8 * first, spread(-centre[j], 8)
+            for t in range(0, 8 * TILE, 64):
+                values = multiply_add(lanes(at + t, 8), one, shift)
+                write(row + t, values)
+                state = stir(state, values)  # free, while memory is waited for
         else:
             _load_any(columns[j], first, count, centre[j], tile[j])
-        if watch and columns[j, 2] != DUMMY:
-            state = spread(0.0, 8)
-            for t in range(0, 8 * TILE, 64):
+            for t in range(0, 8 * TILE if hashed else 0, 64):
                 state = stir(state, lanes(row + t, 8))
+        if hashed:
             write(row + 8 * TILE, state)  # into the gap between the tile's rows
             for lane in range(8):
                 salt *= np.uint64(0xD1342543DE82EF95)
@@ -227,9 +229,57 @@ def _add_to(address: int, low: int, four: Any) -> None:
         write(address + low, multiply_add(lost, plus, lanes(address + low, 4)))
 
 
+@bare(inline=True)
+def _add_four_rows(a: int, b: int, to: int, size: int, low: int, one: int, two: int) -> None:
+    """Add the products of four of the tile's rows from `a` with four from `b`, held in registers.
+
+    They go to a matrix with `size` columns. The tiles at `one` and `two` are fetched meanwhile.
+    """
+    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = spread(0.0, WIDEST)
+    s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = s00
+    for t in range(0, 8 * TILE, 8 * WIDEST):
+        prefetch(one + t)
+        prefetch(two + t)
+        p, q = lanes(b + t, WIDEST), lanes(b + t + _ROW, WIDEST)
+        r, s = lanes(b + t + 2 * _ROW, WIDEST), lanes(b + t + 3 * _ROW, WIDEST)
+        x = lanes(a + t, WIDEST)
+        s00, s01 = multiply_add(x, p, s00), multiply_add(x, q, s01)
+        s02, s03 = multiply_add(x, r, s02), multiply_add(x, s, s03)
+        x = lanes(a + t + _ROW, WIDEST)
+        s10, s11 = multiply_add(x, p, s10), multiply_add(x, q, s11)
+        s12, s13 = multiply_add(x, r, s12), multiply_add(x, s, s13)
+        x = lanes(a + t + 2 * _ROW, WIDEST)
+        s20, s21 = multiply_add(x, p, s20), multiply_add(x, q, s21)
+        s22, s23 = multiply_add(x, r, s22), multiply_add(x, s, s23)
+        x = lanes(a + t + 3 * _ROW, WIDEST)
+        s30, s31 = multiply_add(x, p, s30), multiply_add(x, q, s31)
+        s32, s33 = multiply_add(x, r, s32), multiply_add(x, s, s33)
+    _add_to(to, low, sum_four(s00, s01, s02, s03))
+    _add_to(to + 8 * size, low, sum_four(s10, s11, s12, s13))
+    _add_to(to + 16 * size, low, sum_four(s20, s21, s22, s23))
+    _add_to(to + 24 * size, low, sum_four(s30, s31, s32, s33))
+
+
+@bare(inline=True)
+def _add_two_rows(a: int, b: int, to: int, size: int, low: int, ahead: int) -> None:
+    """The same for two rows from `a`."""
+    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = spread(0.0, WIDEST)
+    for t in range(0, 8 * TILE, 8 * WIDEST):
+        prefetch(ahead + t)
+        p, q = lanes(b + t, WIDEST), lanes(b + t + _ROW, WIDEST)
+        r, s = lanes(b + t + 2 * _ROW, WIDEST), lanes(b + t + 3 * _ROW, WIDEST)
+        x, y = lanes(a + t, WIDEST), lanes(a + t + _ROW, WIDEST)
+        s00, s01 = multiply_add(x, p, s00), multiply_add(x, q, s01)
+        s02, s03 = multiply_add(x, r, s02), multiply_add(x, s, s03)
+        s10, s11 = multiply_add(y, p, s10), multiply_add(y, q, s11)
+        s12, s13 = multiply_add(y, r, s12), multiply_add(y, s, s13)
+    _add_to(to, low, sum_four(s00, s01, s02, s03))
+    _add_to(to + 8 * size, low, sum_four(s10, s11, s12, s13))
+
+
 @bare
 def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
-    """Add tile @ tile.T to the lower triangle of `total`, in squares of 4 x 4 held in registers."""
+    """Add tile @ tile.T to the lower triangle of `total`, in squares of 4 x 4."""
     size, m = total.shape[1], columns.shape[0]
     low = 8 * size * size if total.shape[0] > size else 0
     squares = (size // 4) * (size // 4 + 1) // 2
@@ -242,30 +292,12 @@ def _add_products(base: int, total: Floats, columns: Any, first: int) -> None:
             two = _ahead(columns, stop - 2, first, a) if stop > start + 1 else a
             done += 1
             b = base + j * _ROW
-            s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = spread(0.0, WIDEST)
-            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = s00
-            for t in range(0, 8 * TILE, 8 * WIDEST):
-                prefetch(one + t)
-                prefetch(two + t)
-                p, q = lanes(b + t, WIDEST), lanes(b + t + _ROW, WIDEST)
-                r, s = lanes(b + t + 2 * _ROW, WIDEST), lanes(b + t + 3 * _ROW, WIDEST)
-                x = lanes(a + t, WIDEST)
-                s00, s01 = multiply_add(x, p, s00), multiply_add(x, q, s01)
-                s02, s03 = multiply_add(x, r, s02), multiply_add(x, s, s03)
-                x = lanes(a + t + _ROW, WIDEST)
-                s10, s11 = multiply_add(x, p, s10), multiply_add(x, q, s11)
-                s12, s13 = multiply_add(x, r, s12), multiply_add(x, s, s13)
-                x = lanes(a + t + 2 * _ROW, WIDEST)
-                s20, s21 = multiply_add(x, p, s20), multiply_add(x, q, s21)
-                s22, s23 = multiply_add(x, r, s22), multiply_add(x, s, s23)
-                x = lanes(a + t + 3 * _ROW, WIDEST)
-                s30, s31 = multiply_add(x, p, s30), multiply_add(x, q, s31)
-                s32, s33 = multiply_add(x, r, s32), multiply_add(x, s, s33)
             to = np.intp(total.ctypes.data) + 8 * (i * size + j)
-            _add_to(to, low, sum_four(s00, s01, s02, s03))
-            _add_to(to + 8 * size, low, sum_four(s10, s11, s12, s13))
-            _add_to(to + 16 * size, low, sum_four(s20, s21, s22, s23))
-            _add_to(to + 24 * size, low, sum_four(s30, s31, s32, s33))
+            if WIDEST == 8:
+                _add_four_rows(a, b, to, size, low, one, two)
+            else:  # such a processor has 16 registers, and not 32
+                _add_two_rows(a, b, to, size, low, one)
+                _add_two_rows(a + 2 * _ROW, b, to + 16 * size, size, low, two)
 
 
 @bare(inline=True)
