@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from harness import in_r, race, record, timed, wanted
+from harness import in_r, race, wanted
 
 import betahat as bh
 
@@ -57,13 +57,22 @@ def groups(rows, count):
     work = f"one model in each of {count:,} groups, {rows:,} rows"
     if wanted(work):
         frame, formula = panel(rows, 1000, count), "y ~ x0 + x1 + x2"
-        contenders = {
-            "betahat": lambda: last(bh.fit_many(formula, frame, by="firm")),
-            "a loop over groupby": lambda: last(
-                bh.ols(formula, g) for _, g in frame.groupby("firm")
-            ),
-        }
-        record(AREA, work, {name: timed(run).seconds for name, run in contenders.items()})
+        race(
+            AREA,
+            work,
+            lambda: last(bh.fit_many(formula, frame, by="firm")),
+            {
+                "fixest": in_r(
+                    frame,
+                    "library(fixest); setFixest_nthreads(cores); setFixest_notes(FALSE)",
+                    f'm <- feols({formula}, d, split = ~firm, vcov = "iid", lean = TRUE)'
+                    f"[[{count}]]; c(coef(m), se(m))",
+                ),
+                "ols in a loop over groupby": lambda: last(
+                    bh.ols(formula, g) for _, g in frame.groupby("firm")
+                ),
+            },
+        )
 
 
 if __name__ == "__main__":

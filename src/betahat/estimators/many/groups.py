@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from betahat.design.request import Opened
 from betahat.design.survey import Survey
 from betahat.errors import DataError, OptionError, listing, warn
 from betahat.numerics.arrays import Mask, Positions
+from betahat.numerics.threads import map_ordered
 from betahat.sources.base import Rows, Source
 from betahat.sources.columns import Column
 from betahat.sources.memory import MemorySource, MemoryTable
@@ -68,26 +69,24 @@ def _in_group(key: str, code: int, rows: Rows) -> tuple[Mask, int]:
     return rows.codes[key] == code, 0
 
 
-def _memory_subsets(source: MemorySource, key: str) -> functools.partial[Source]:
-    """Sort once and copy each group out, so that a group costs its own rows and not all of them."""
+def _memory_subsets(source: MemorySource, key: str) -> Callable[[int], Source]:
+    """Sort once and cut each group out, so that a group costs its own rows and not all of them."""
     codes = source.codes(key)
     order = np.argsort(codes.astype(np.min_scalar_type(len(source.levels[key]))), kind="stable")
     edges = np.append(0, np.cumsum(np.bincount(codes)))
     positions = source.narrow(np.arange(source.length))[order]
-    return functools.partial(_subset, source, positions, edges)
+    # Whole columns are quicker to gather than each group's rows, and threads can share them.
+    rows = Rows(source.columns, slice(0, source.length), positions)
+    columns = dict(zip(source.columns, map_ordered(rows.__getitem__, list(source.columns))))
+    labels = pd.Index(positions) if source.row_labels is None else source.row_labels[positions]
 
+    def subset(code: int) -> Source:
+        span = slice(edges[code], edges[code + 1])
+        chosen, own = positions[span], {name: column[span] for name, column in columns.items()}
+        table = None if source.table is None else _SomeRows(source.table, chosen, source.length)
+        return MemorySource(table, own, source.kinds, len(chosen), source.step, True, labels[span])
 
-def _subset(source: MemorySource, positions: Positions, edges: Positions, code: int) -> Source:
-    chosen = positions[edges[code] : edges[code + 1]]
-    table = None if source.table is None else _SomeRows(source.table, chosen, source.length)
-    labels = pd.Index(chosen) if source.row_labels is None else source.row_labels[chosen]
-    columns = _taken(dict(source.columns), chosen, source.length)
-    return MemorySource(table, columns, source.kinds, len(chosen), source.step, True, labels)
-
-
-def _taken(columns: dict[str, Column], chosen: Positions, length: int) -> dict[str, Column]:
-    rows = Rows(columns, slice(0, length), chosen)
-    return {name: rows[name] for name in columns}
+    return subset
 
 
 class _SomeRows(MemoryTable):
@@ -100,4 +99,6 @@ class _SomeRows(MemoryTable):
         self.names, self.labels = table.names, table.labels
 
     def read(self, names: Sequence[str], identifiers: Collection[str]) -> dict[str, Column]:
-        return _taken(self.table.load(names, identifiers, self.length), self.chosen, self.length)
+        columns = self.table.load(names, identifiers, self.length)
+        rows = Rows(columns, slice(0, self.length), self.chosen)
+        return {name: rows[name] for name in columns}
