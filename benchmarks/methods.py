@@ -238,7 +238,10 @@ def absorbed(rows):
         return np.ptp(values)
 
     def their_years(found):
-        return spread(next(v for name, v in found.fixef().items() if "year" in name))
+        effects = found.fixef()
+        if isinstance(effects, pd.DataFrame):  # pyfixest's
+            return spread(effects.query("variable == 'year'")["coefficient"])
+        return spread(next(v for name, v in effects.items() if "year" in name))
 
     def their_errors(found):
         return (found.vcov({"CRV1": "state"}) or found).se()
