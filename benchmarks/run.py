@@ -144,7 +144,7 @@ def fill(page: Path, text: str) -> None:
 def report() -> None:
     parts = [f"Measured on {(RESULTS / 'machine.txt').read_text().strip()}"]
     parts += [
-        f"## {title}\n\n{table(rows)}" for area, title in AREAS.items() if (rows := rows_of(area))
+        f"### {title}\n\n{table(rows)}" for area, title in AREAS.items() if (rows := rows_of(area))
     ]
     fill(DOCS / "performance.md", "\n\n".join(parts))
     digits = [

@@ -19,10 +19,11 @@ def ss_model(estimate: Estimate) -> float:
     problem, outcome = estimate.problem, estimate.outcome
     if problem.effects is not None:
         return max(ss_total(estimate) - estimate.ss_resid, 0.0)
-    triangle = problem.factor.triangle
-    along = (triangle @ estimate.directions).T @ triangle[:, outcome]
-    if np.array_equal(estimate.columns, problem.factor.kept[: len(along)]):
-        along = triangle[: len(along), outcome]
+    triangle, count = problem.factor.triangle, len(estimate.columns)
+    if np.array_equal(estimate.columns, problem.factor.kept[:count]):
+        along = triangle[:count, outcome]
+    else:
+        along = triangle[:, outcome] @ triangle @ estimate.directions
     return float(np.square(along[estimate.model.formula.intercept :]).sum())
 
 
