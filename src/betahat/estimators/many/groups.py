@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -75,9 +75,7 @@ def _memory_subsets(source: MemorySource, key: str) -> Callable[[int], Source]:
     order = np.argsort(codes.astype(np.min_scalar_type(len(source.levels[key]))), kind="stable")
     edges = np.append(0, np.cumsum(np.bincount(codes)))
     positions = source.narrow(np.arange(source.length))[order]
-    # Whole columns are quicker to gather than each group's rows, and threads can share them.
-    rows = Rows(source.columns, slice(0, source.length), positions)
-    columns = dict(zip(source.columns, map_ordered(rows.__getitem__, list(source.columns))))
+    columns = _taken(source.columns, positions, source.length)
     labels = pd.Index(positions) if source.row_labels is None else source.row_labels[positions]
 
     def subset(code: int) -> Source:
@@ -87,6 +85,12 @@ def _memory_subsets(source: MemorySource, key: str) -> Callable[[int], Source]:
         return MemorySource(table, own, source.kinds, len(chosen), source.step, True, labels[span])
 
     return subset
+
+
+def _taken(columns: Mapping[str, Column], chosen: Positions, length: int) -> dict[str, Column]:
+    """The chosen rows of each column, with the columns shared among threads."""
+    rows = Rows(columns, slice(0, length), chosen)
+    return dict(zip(columns, map_ordered(rows.__getitem__, list(columns))))
 
 
 class _SomeRows(MemoryTable):
@@ -99,6 +103,4 @@ class _SomeRows(MemoryTable):
         self.names, self.labels = table.names, table.labels
 
     def read(self, names: Sequence[str], identifiers: Collection[str]) -> dict[str, Column]:
-        columns = self.table.load(names, identifiers, self.length)
-        rows = Rows(columns, slice(0, self.length), self.chosen)
-        return {name: rows[name] for name in columns}
+        return _taken(self.table.load(names, identifiers, self.length), self.chosen, self.length)
