@@ -11,6 +11,8 @@ import pyarrow as pa
 from harness import race, wanted
 from ols import make, ours
 
+import betahat as bh
+
 AREA = "breadth"
 ROWS = 500_000
 XS = [f"x{j}" for j in range(10)]
@@ -162,6 +164,49 @@ def lags():
         )
 
 
+def survey(rows):
+    """Columns of mixed types, with gaps, a skewed category and clusters named by strings."""
+    random = np.random.default_rng(91)
+    age, z = random.integers(18, 70, rows).astype("i2"), random.normal(size=rows)
+    school, female = 12 + z + random.normal(size=rows), random.random(rows) < 0.5
+    columns = {"age": age, "age2": age**2.0, "z": z, "school": school, "female": female}
+    columns |= {
+        "y": 0.02 * age + 0.1 * school - 0.2 * female + random.standard_t(5, rows),
+        "income": random.lognormal(10, 1, rows),
+        "hours": random.gamma(9, 4, rows).astype("f4"),
+        "tenure": np.where(random.random(rows) < 0.12, np.nan, random.exponential(6, rows)),
+        "w": 1 + random.pareto(3, rows),
+        "job": pd.Categorical.from_codes(random.zipf(1.6, rows) % 23, [f"j{i}" for i in range(23)]),
+        "g": "Z" + pd.Series((random.power(3, rows) * (rows // 90)).astype(int)).astype(str),
+        "year": random.integers(1998, 2021, rows),
+    }
+    return pd.DataFrame(columns)
+
+
+def surveys():
+    controls = "age + age2 + np.log(income) + hours + female + tenure"
+    models = {
+        "a factor, weights": (bh.ols, pd.DataFrame, f"y ~ school + {controls} + job", "w"),
+        "polars": (bh.ols, pl.from_pandas, f"y ~ school + {controls}", None),
+        "three effects": (bh.ols, pd.DataFrame, f"y ~ school + {controls} | g + year + job", None),
+        "2SLS, an effect, weights": (bh.iv, pd.DataFrame, f"y ~ {controls} | g | school ~ z", "w"),
+    }
+    for rows in (7_000, 70_000, 700_000):
+        for name, (estimator, kind, formula, weights) in models.items():
+            if not wanted(work := f"A survey of {rows:,} rows, clustered: {name}"):
+                continue
+            data = kind(survey(rows))
+
+            def mine(data=data, estimator=estimator, formula=formula, weights=weights):
+                fit = estimator(formula, data, bh.Cluster("g"), weights)
+                return np.sort(fit.coef), np.sort(fit.se)  # the packages order terms differently
+
+            def theirs(job=(formula, data, "cluster", weights)):
+                return tuple(map(np.sort, fereg(*job)))
+
+            race(AREA, work, mine, {"fereg": theirs}, 2)
+
+
 if __name__ == "__main__":
-    for part in (sizes, kinds, lags):
+    for part in (sizes, kinds, lags, surveys):
         part()

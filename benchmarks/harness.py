@@ -120,13 +120,15 @@ def race(
     for name, run in peers.items():
         if run is None or (options().peers and name.split()[0] not in [*options().peers, against]):
             continue
+        in_python = not hasattr(run, "times_itself")
         try:
-            theirs = run() if hasattr(run, "times_itself") else timed(run, ROUNDS)
+            theirs = timed(run, ROUNDS) if in_python else run()
         except (ImportError, RuntimeError, MemoryError) as error:
             print(f"  {name} did not run: {error}", file=sys.stderr)
             continue
         seconds[name], differences[name] = theirs.seconds, difference(mine.answer, theirs.answer)
-        again |= {} if hasattr(run, "times_itself") else {name: run}
+        if in_python:
+            again[name] = run
     for _ in range(ROUNDS - 1):
         for name, run in again.items():
             if seconds[name] < QUICK:
